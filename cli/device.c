@@ -1,10 +1,19 @@
 #include "cli/device.h"
 
+#include "ir/system.h"
+
 #include <stdio.h>
 #include <string.h>
 
 enum { MAX_DEVICES = 32, MAX_QUEUE_FAMILIES = 32 };
 
+#if defined _WIN32
+static const char loader[] = "vulkan-1.dll";
+#elif defined __APPLE__
+static const char loader[] = "libvulkan.1.dylib";
+#else
+static const char loader[] = "libvulkan.so.1";
+#endif
 static const char validation_layer[] = "VK_LAYER_KHRONOS_validation";
 
 void device_check(const Device *device, VkResult result, const char *action) {
@@ -54,7 +63,11 @@ static void close_deferred(void *device) {
 static Device *open_instance(Context *context, bool validate) {
     Device *device = NEW(context, Device, 1);
     device->context = context;
-    device->handles = (kiln_device){.get_instance_proc_addr = vkGetInstanceProcAddr, .api_version = VK_API_VERSION_1_3};
+    PFN_vkGetInstanceProcAddr load = (PFN_vkGetInstanceProcAddr)library_function(loader, "vkGetInstanceProcAddr");
+    if (!load)
+        fail(context, NOWHERE, "there is no Vulkan loader (%s): install it with your GPU's driver, or Mesa's lavapipe",
+             loader);
+    device->handles = (kiln_device){.get_instance_proc_addr = load, .api_version = VK_API_VERSION_1_3};
     context_defer(context, close_deferred, device);
 
     VkApplicationInfo application = {
@@ -78,13 +91,16 @@ static Device *open_instance(Context *context, bool validate) {
         info.ppEnabledExtensionNames = extensions;
     }
     VkInstance instance = VK_NULL_HANDLE;
-    VkResult result = vkCreateInstance(&info, NULL, &instance);
+    VkResult result = DEVICE_FUNCTION(device, vkCreateInstance)(&info, NULL, &instance);
     if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
         fail(context, NOWHERE, "there is no Vulkan driver: install your GPU's, or Mesa's lavapipe");
     if (result == VK_ERROR_LAYER_NOT_PRESENT)
         fail(context, NOWHERE, "the Vulkan validation layers (%s) are not installed", validation_layer);
     device_check(device, result, "start Vulkan");
     device->handles.instance = instance;
+#define LOAD(name) device->vk.name = DEVICE_FUNCTION(device, vk##name);
+    DEVICE_FUNCTIONS(LOAD)
+#undef LOAD
     if (validate)
         listen_to_layers(device);
     return device;
@@ -92,7 +108,7 @@ static Device *open_instance(Context *context, bool validate) {
 
 static int list_devices(const Device *device, VkPhysicalDevice *physical) {
     uint32_t count = MAX_DEVICES;
-    VkResult result = vkEnumeratePhysicalDevices(device->handles.instance, &count, physical);
+    VkResult result = device->vk.EnumeratePhysicalDevices(device->handles.instance, &count, physical);
     // The loader reports drivers without hardware in the first way.
     if (result == VK_ERROR_INITIALIZATION_FAILED || (result == VK_SUCCESS && count == 0))
         fail(device->context, NOWHERE, "there is no Vulkan device: install your GPU's driver, or Mesa's lavapipe");
@@ -100,9 +116,9 @@ static int list_devices(const Device *device, VkPhysicalDevice *physical) {
     return (int)count;
 }
 
-static int preference(VkPhysicalDevice physical) {
+static int preference(const Device *device, VkPhysicalDevice physical) {
     VkPhysicalDeviceProperties properties;
-    vkGetPhysicalDeviceProperties(physical, &properties);
+    device->vk.GetPhysicalDeviceProperties(physical, &properties);
     if (properties.apiVersion < VK_API_VERSION_1_1)
         return 0;
     return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU     ? 4
@@ -119,12 +135,12 @@ static void pick_physical_device(Device *device, int index) {
     if (index == DEVICE_DEFAULT) {
         index = 0;
         for (int i = 1; i < count; i++)
-            if (preference(physical[i]) > preference(physical[index]))
+            if (preference(device, physical[i]) > preference(device, physical[index]))
                 index = i;
     }
     device->index = index;
     device->handles.physical_device = physical[index];
-    vkGetPhysicalDeviceProperties(physical[index], &device->properties);
+    device->vk.GetPhysicalDeviceProperties(physical[index], &device->properties);
     if (device->properties.apiVersion < VK_API_VERSION_1_1)
         fail(device->context, NOWHERE, "%s has only Vulkan 1.0; Kiln needs 1.1", device->properties.deviceName);
 }
@@ -142,9 +158,10 @@ int device_count(Context *context) {
 static bool has_extension(const Device *device, const char *name) {
     VkPhysicalDevice physical = device->handles.physical_device;
     uint32_t count = 0;
-    device_check(device, vkEnumerateDeviceExtensionProperties(physical, NULL, &count, NULL), "list extensions");
+    device_check(device, device->vk.EnumerateDeviceExtensionProperties(physical, NULL, &count, NULL),
+                 "list extensions");
     VkExtensionProperties *all = NEW(device->context, VkExtensionProperties, count);
-    device_check(device, vkEnumerateDeviceExtensionProperties(physical, NULL, &count, all), "list extensions");
+    device_check(device, device->vk.EnumerateDeviceExtensionProperties(physical, NULL, &count, all), "list extensions");
     for (uint32_t i = 0; i < count; i++)
         if (strcmp(all[i].extensionName, name) == 0)
             return true;
@@ -154,7 +171,7 @@ static bool has_extension(const Device *device, const char *name) {
 static uint32_t pick_queue_family(Device *device) {
     VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
     uint32_t count = MAX_QUEUE_FAMILIES;
-    vkGetPhysicalDeviceQueueFamilyProperties(device->handles.physical_device, &count, families);
+    device->vk.GetPhysicalDeviceQueueFamilyProperties(device->handles.physical_device, &count, families);
     for (uint32_t i = 0; i < count; i++)
         if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
             device->timestamp_bits = families[i].timestampValidBits;
@@ -198,7 +215,7 @@ static void create_logical_device(Device *device, uint32_t family) {
         extensions[extension_count++] = VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME;
         chain(&all, &statistics);
     }
-    vkGetPhysicalDeviceFeatures2(device->handles.physical_device, &all);
+    device->vk.GetPhysicalDeviceFeatures2(device->handles.physical_device, &all);
     all.features = (VkPhysicalDeviceFeatures){
         .shaderStorageImageExtendedFormats = all.features.shaderStorageImageExtendedFormats,
         .shaderStorageImageWriteWithoutFormat = all.features.shaderStorageImageWriteWithoutFormat};
@@ -219,20 +236,21 @@ static void create_logical_device(Device *device, uint32_t family) {
                                .enabledExtensionCount = extension_count,
                                .ppEnabledExtensionNames = extensions};
     VkDevice logical = VK_NULL_HANDLE;
-    device_check(device, vkCreateDevice(device->handles.physical_device, &info, NULL, &logical), "open the device");
+    device_check(device, device->vk.CreateDevice(device->handles.physical_device, &info, NULL, &logical),
+                 "open the device");
     device->handles.device = logical;
     device->handles.features = kiln_enabled_features(&info);
     device->has_statistics = statistics.pipelineExecutableInfo;
-    vkGetDeviceQueue(logical, family, 0, &device->queue);
+    device->vk.GetDeviceQueue(logical, family, 0, &device->queue);
 }
 
 static void create_command_buffer(Device *device, uint32_t family) {
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = family};
-    device_check(device, vkCreateCommandPool(device->handles.device, &pool, NULL, &device->pool),
+    device_check(device, device->vk.CreateCommandPool(device->handles.device, &pool, NULL, &device->pool),
                  "create a command pool");
     VkCommandBufferAllocateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandPool = device->pool, .commandBufferCount = 1};
-    device_check(device, vkAllocateCommandBuffers(device->handles.device, &info, &device->commands),
+    device_check(device, device->vk.AllocateCommandBuffers(device->handles.device, &info, &device->commands),
                  "allocate a command buffer");
 }
 
@@ -247,12 +265,13 @@ Device *device_open(Context *context, int index, bool validate) {
 
 void device_close(Device *device) {
     if (device->handles.device) {
-        vkDestroyCommandPool(device->handles.device, device->pool, NULL);
-        vkDestroyDevice(device->handles.device, NULL);
+        device->vk.DestroyCommandPool(device->handles.device, device->pool, NULL);
+        device->vk.DestroyDevice(device->handles.device, NULL);
     }
     if (device->messenger)
         DEVICE_FUNCTION(device, vkDestroyDebugUtilsMessengerEXT)(device->handles.instance, device->messenger, NULL);
-    vkDestroyInstance(device->handles.instance, NULL);
+    if (device->handles.instance)
+        device->vk.DestroyInstance(device->handles.instance, NULL);
     device->handles = (kiln_device){0};
     device->messenger = VK_NULL_HANDLE;
 }
@@ -260,10 +279,11 @@ void device_close(Device *device) {
 // Commands.
 
 VkCommandBuffer device_begin(Device *device) {
-    device_check(device, vkResetCommandPool(device->handles.device, device->pool, 0), "reset the command pool");
+    device_check(device, device->vk.ResetCommandPool(device->handles.device, device->pool, 0),
+                 "reset the command pool");
     VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                      .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
-    device_check(device, vkBeginCommandBuffer(device->commands, &info), "begin a command buffer");
+    device_check(device, device->vk.BeginCommandBuffer(device->commands, &info), "begin a command buffer");
     return device->commands;
 }
 
@@ -271,13 +291,22 @@ void device_finish(Device *device) {
     VkMemoryBarrier to_host = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                .srcAccessMask = VK_ACCESS_TRANSFER_WRITE_BIT,
                                .dstAccessMask = VK_ACCESS_HOST_READ_BIT};
-    vkCmdPipelineBarrier(device->commands, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &to_host,
-                         0, NULL, 0, NULL);
-    device_check(device, vkEndCommandBuffer(device->commands), "record a command buffer");
+    device->vk.CmdPipelineBarrier(device->commands, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
+                                  &to_host, 0, NULL, 0, NULL);
+    device_check(device, device->vk.EndCommandBuffer(device->commands), "record a command buffer");
     VkSubmitInfo submit = {
         .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &device->commands};
-    device_check(device, vkQueueSubmit(device->queue, 1, &submit, VK_NULL_HANDLE), "submit work to the device");
-    device_check(device, vkQueueWaitIdle(device->queue), "finish the device's work");
+    device_check(device, device->vk.QueueSubmit(device->queue, 1, &submit, VK_NULL_HANDLE),
+                 "submit work to the device");
+    device_check(device, device->vk.QueueWaitIdle(device->queue), "finish the device's work");
+}
+
+void device_barrier(const Device *device) {
+    const VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+    VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                               .srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT,
+                               .dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+    device->vk.CmdPipelineBarrier(device->commands, stages, stages, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
 void record_full_barrier(VkCommandBuffer commands) {

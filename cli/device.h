@@ -8,8 +8,29 @@
 
 enum { DEVICE_DEFAULT = -1 }; // the best real GPU, else a software one
 
+// The loader is opened only when a device is, so that the other commands run without one.
+// clang-format off
+#define DEVICE_FUNCTIONS(F) \
+    F(AllocateCommandBuffers) F(AllocateMemory) F(BeginCommandBuffer) F(BindBufferMemory) F(BindImageMemory) \
+    F(CmdClearColorImage) F(CmdCopyBuffer) F(CmdCopyBufferToImage) F(CmdCopyImageToBuffer) F(CmdFillBuffer) \
+    F(CmdPipelineBarrier) F(CmdResetQueryPool) F(CmdWriteTimestamp) F(CreateBuffer) F(CreateCommandPool) \
+    F(CreateDevice) F(CreateImage) F(CreateImageView) F(CreateQueryPool) F(DestroyBuffer) F(DestroyCommandPool) \
+    F(DestroyDevice) F(DestroyImage) F(DestroyImageView) F(DestroyInstance) F(DestroyQueryPool) F(EndCommandBuffer) \
+    F(EnumerateDeviceExtensionProperties) F(EnumeratePhysicalDevices) F(FreeMemory) F(GetBufferMemoryRequirements) \
+    F(GetDeviceQueue) F(GetImageMemoryRequirements) F(GetPhysicalDeviceFeatures2) \
+    F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceProperties) F(GetPhysicalDeviceQueueFamilyProperties) \
+    F(GetQueryPoolResults) F(MapMemory) F(QueueSubmit) F(QueueWaitIdle) F(ResetCommandPool)
+// clang-format on
+
+typedef struct {
+#define MEMBER(name) PFN_vk##name name;
+    DEVICE_FUNCTIONS(MEMBER)
+#undef MEMBER
+} DeviceFunctions;
+
 typedef struct {
     Context *context;
+    DeviceFunctions vk;
     int index;
     kiln_device handles; // with every feature that a plan may need, where the device has it
     VkPhysicalDeviceProperties properties;
@@ -23,10 +44,11 @@ typedef struct {
     char first_message[2048];
 } Device;
 
-// A function of an extension, which the loader does not export.
-#define DEVICE_FUNCTION(device, name) ((PFN_##name)vkGetInstanceProcAddr((device)->handles.instance, #name))
+// A function that is not in `vk`, such as an extension's.
+#define DEVICE_FUNCTION(device, name) \
+    ((PFN_##name)(device)->handles.get_instance_proc_addr((device)->handles.instance, #name))
 
-// Fails if there is no Vulkan driver.
+// Fails if there is no Vulkan loader or driver.
 int device_count(Context *context);
 // `validate` turns on the validation layers with their synchronisation checks, and fails if they are not installed.
 // The device is closed with `context`, after whatever was made later in that context or in its children.
@@ -70,6 +92,8 @@ DeviceImage device_custom_image(Context *owner, Device *device, const VkImageCre
 DeviceImage device_image(Context *owner, Device *device, const kiln_resource *resource, VkExtent2D extent);
 
 // Orders all earlier transfers and dispatches before all later ones.
+void device_barrier(const Device *device);
+// The same, through the loader that the program links.
 void record_full_barrier(VkCommandBuffer commands);
 
 #endif

@@ -144,7 +144,8 @@ void widen_range(Input *input, const Tensor *data) {
 }
 
 // Files without a name go to the inputs in turn.
-void inputs_calibrate(Context *context, Graph *graph, const Options *options) {
+StringList inputs_calibrate(Context *context, Graph *graph, const Options *options) {
+    StringList files = {0};
     Names inputs = input_names(context, graph);
     for (int i = 0, unnamed = 0; i < options->calibration.count; i++) {
         const char *file = options->calibration.items[i];
@@ -157,7 +158,9 @@ void inputs_calibrate(Context *context, Graph *graph, const Options *options) {
         Tensor data = load_input(scratch, file, input, input_coding(graph, input, options), remainder);
         widen_range(input, &data);
         context_destroy(scratch);
+        APPEND(context, files, file);
     }
+    return files;
 }
 
 // Sizes.

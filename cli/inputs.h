@@ -55,7 +55,8 @@ static inline float input_white(const Input *input) {
 // Applies --set to a frame's parameters.
 void apply_settings(Context *context, const Graph *graph, StringList settings, float *floats);
 // Applies --calibrate.
-void inputs_calibrate(Context *context, Graph *graph, const Options *options);
+// Returns the files that it read.
+StringList inputs_calibrate(Context *context, Graph *graph, const Options *options);
 // Matches arguments of the form FILE or NAME=FILE to the outputs. Those without a file get NULL.
 const char **files_for_outputs(Context *context, const Graph *graph, StringList arguments);
 

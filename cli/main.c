@@ -1,6 +1,7 @@
 // The `kiln` program: finds the command, checks its operands, and turns a failure into a message and an exit code.
 #include "cli/commands.h"
 #include "compiler/kiln.h"
+#include "ir/system.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -50,7 +51,6 @@ static const Command commands[] = {
 // clang-format on
 
 typedef struct {
-    const char *program;
     int count;
     char **arguments;
     Options options;
@@ -92,11 +92,10 @@ static void check_operands(Context *context, const Command *command, const Optio
         fail(context, NOWHERE, "unexpected argument '%s'; usage: kiln %s %s", extra, command->name, command->usage);
 }
 
-static void invoke(Context *context, void *argument) {
-    Invocation *invocation = argument;
-    const Command *command = find_command(context, invocation->arguments[0]);
-    invocation->options = options_parse(context, invocation->count, invocation->arguments);
-    invocation->options.program = invocation->program;
+static void run_command(Context *context, Invocation *invocation, StringList words) {
+    const Command *command = find_command(context, words.items[1]);
+    invocation->options = options_parse(context, words.count - 1, words.items + 1);
+    invocation->options.program = words.items[0];
     if (invocation->options.help) {
         print_help(context, command);
         return;
@@ -105,13 +104,31 @@ static void invoke(Context *context, void *argument) {
     invocation->exit_code = command->run(context, &invocation->options);
 }
 
-static int run_command(const char *program, int count, char **arguments) {
+static void invoke(Context *context, void *argument) {
+    Invocation *invocation = argument;
+    StringList words = program_begin(context, invocation->count, invocation->arguments);
+    const char *first = words.count > 1 ? words.items[1] : NULL;
+    if (!first) {
+        print_overview(stderr);
+        invocation->exit_code = EXIT_BAD_INPUT;
+    } else if (!strcmp(first, "help") && words.count > 2) {
+        print_help(context, find_command(context, words.items[2]));
+    } else if (!strcmp(first, "--help") || !strcmp(first, "-h") || !strcmp(first, "help")) {
+        print_overview(stdout);
+    } else if (!strcmp(first, "--version")) {
+        puts("kiln " KILN_VERSION);
+    } else {
+        run_command(context, invocation, words);
+    }
+}
+
+int main(int count, char **arguments) {
     Context *context = context_create();
     if (!context) {
         fputs("error: out of memory\n", stderr);
         return EXIT_BAD_INPUT;
     }
-    Invocation invocation = {program, count, arguments};
+    Invocation invocation = {count, arguments};
     bool finished = context_try(context, invoke, &invocation);
     const Text *dump = invocation.options.dump;
     if (dump && dump->length)
@@ -119,24 +136,9 @@ static int run_command(const char *program, int count, char **arguments) {
     if (!finished)
         fprintf(stderr, "%s\n", context_error(context));
     context_destroy(context);
-    return finished ? invocation.exit_code : EXIT_BAD_INPUT;
-}
-
-int main(int count, char **arguments) {
-    int exit_code = EXIT_OK;
-    if (count < 2) {
-        print_overview(stderr);
-        exit_code = EXIT_BAD_INPUT;
-    } else if (!strcmp(arguments[1], "--help") || !strcmp(arguments[1], "-h") || !strcmp(arguments[1], "help")) {
-        print_overview(stdout);
-    } else if (!strcmp(arguments[1], "--version")) {
-        puts("kiln " KILN_VERSION);
-    } else {
-        exit_code = run_command(arguments[0], count - 1, arguments + 1);
-    }
     if (fflush(stdout) != 0 || ferror(stdout)) {
         perror("error: cannot write the result");
         return EXIT_BAD_INPUT;
     }
-    return exit_code;
+    return finished ? invocation.exit_code : EXIT_BAD_INPUT;
 }

@@ -1,4 +1,4 @@
-// Parses the command line with getopt_long, from one table of options.
+// Parses the command line from one table of options.
 #include "cli/options.h"
 
 #include "cli/inputs.h"
@@ -6,12 +6,11 @@
 #include "compiler/settings.h"
 
 #include <ctype.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_COUNT = 1000000, FIRST_LONG_CODE = 256 };
+enum { MAX_COUNT = 1000000 };
 
 typedef enum {
     VALUE_FLAG,     // bool
@@ -65,6 +64,16 @@ static const Option table[] = {
      "embedded (default), or external: in a file, so that retraining needs no new shaders"},
     {"keep", VALUE_TEXT, FIELD(keep), "DIR", "compile",
      "make external weights for the shaders in this earlier output, or say why not"},
+    {"depfile", VALUE_TEXT, FIELD(depfile), "FILE", "compile",
+     "list every file that was read, as a rule for Make or Ninja"},
+    {"depfile-target", VALUE_TEXT, FIELD(depfile_target), "PATH", "compile",
+     "that rule's target (default: the manifest, DIR/NAME.kiln.json)"},
+    {"dxc", VALUE_TEXT, FIELD(dxc), "CMD", "compile",
+     "also compile any HLSL to .cso files with this shell command, such as dxc"},
+    {"metal", VALUE_TEXT, FIELD(metal), "CMD", "compile",
+     "also compile any MSL to .metallib files, such as with 'xcrun -sdk macosx metal'"},
+    {"quiet", VALUE_FLAG, FIELD(quiet), NULL, "compile",
+     "print only warnings and errors"},
     {"range", VALUE_REPEATED, FIELD(ranges), "[NAME=]LOW:HIGH", COMPILING " tune",
      "the values that an input, or every input, can take; may be repeated"},
     {"calibrate", VALUE_REPEATED, FIELD(calibration), "[NAME=]FILE", COMPILING " tune",
@@ -92,14 +101,32 @@ static bool takes(const char *command, const Option *option) {
     return !option->commands || strstr(option->commands, command);
 }
 
-static int code_of(const Option *option) {
-    return option->letter ? option->letter : FIRST_LONG_CODE + (int)(option - table);
+// The command's option that `name` is, or else is the start of. NULL if there is none, or more than one.
+static const Option *option_named(const char *command, const char *name, size_t length) {
+    const Option *found = NULL;
+    int matches = 0;
+    for (const Option *option = table; option < table + COUNT_OF(table); option++) {
+        if (!takes(command, option) || strncmp(option->name, name, length) != 0)
+            continue;
+        if (!option->name[length])
+            return option;
+        found = option;
+        matches++;
+    }
+    return matches == 1 ? found : NULL;
 }
 
-static const Option *option_with_code(int code) {
-    for (int i = 0; i < COUNT_OF(table); i++)
-        if (code_of(&table[i]) == code)
-            return &table[i];
+// Reads --name, --name=value, -x or -xvalue. `*value` is NULL if the word has none.
+static const Option *find_option(const char *command, const char *word, const char **value) {
+    if (word[1] == '-') {
+        size_t length = strcspn(word + 2, "=");
+        *value = word[2 + length] ? word + 3 + length : NULL;
+        return option_named(command, word + 2, length);
+    }
+    *value = word[2] ? word + 2 : NULL;
+    for (const Option *option = table; option < table + COUNT_OF(table); option++)
+        if (option->letter == word[1] && takes(command, option))
+            return option;
     return NULL;
 }
 
@@ -168,35 +195,26 @@ static void store_operand(Context *context, Options *options, const char *operan
         options->model = operand;
 }
 
-Options options_parse(Context *context, int count, char **arguments) {
+Options options_parse(Context *context, int count, const char *const *arguments) {
     const char *command = arguments[0];
-    struct option long_options[COUNT_OF(table) + 1] = {{0}};
-    Text letters = {context};
-    text_printf(&letters, "-:"); // operands come in order, as code 1; a missing value is ':'
-    for (int i = 0; i < COUNT_OF(table); i++) {
-        const Option *option = &table[i];
-        long_options[i] =
-            (struct option){option->name, option->value ? required_argument : no_argument, NULL, code_of(option)};
-        if (option->letter)
-            text_printf(&letters, "%c%s", option->letter, option->value ? ":" : "");
-    }
-
     Options options = {.dump = NEW(context, Text, 1)};
     options.dump->context = context;
-    optind = 0;
-    for (int at = 1, code; (code = getopt_long(count, arguments, letters.data, long_options, NULL)) != -1;
-         at = optind) {
-        const Option *option = option_with_code(code == ':' ? optopt : code);
-        if (code == 1)
-            store_operand(context, &options, optarg);
-        else if (option && takes(command, option))
-            store(context, &options, option, code == ':' ? NULL : optarg);
-        else
-            fail(context, NOWHERE, "'kiln %s' has no option '%s'; see 'kiln %s --help'", command, arguments[at],
-                 command);
+    bool only_operands = false;
+    for (int i = 1; i < count; i++) {
+        const char *word = arguments[i], *value;
+        if (only_operands || word[0] != '-' || !word[1]) {
+            store_operand(context, &options, word);
+        } else if (strcmp(word, "--") == 0) {
+            only_operands = true;
+        } else {
+            const Option *option = find_option(command, word, &value);
+            if (!option || (value && !option->value))
+                fail(context, NOWHERE, "'kiln %s' has no option '%s'; see 'kiln %s --help'", command, word, command);
+            store(context, &options, option, option->value && !value && i + 1 < count ? arguments[++i] : value);
+        }
     }
-    for (int i = optind; i < count; i++)
-        store_operand(context, &options, arguments[i]);
+    if (options.depfile_target && !options.depfile)
+        fail(context, NOWHERE, "--depfile-target needs --depfile FILE");
     options.external_weights = options.weights && strcmp(options.weights, "external") == 0;
     if (options.weights && !options.external_weights && strcmp(options.weights, "embedded") != 0)
         fail(context, NOWHERE, "--weights takes embedded or external, not '%s'", options.weights);
@@ -224,11 +242,15 @@ static void apply_range(Context *context, Graph *graph, const char *text) {
     settings_apply_range(graph, equals ? arena_printf(context, "%.*s", (int)(equals - text), text) : NULL, low, high);
 }
 
-Graph *options_import_model(Context *context, const Options *options) {
-    Graph *graph = import_model(context, options->model);
+StringList options_set_ranges(Context *context, const Options *options, Graph *graph) {
     for (int i = 0; i < options->ranges.count; i++)
         apply_range(context, graph, options->ranges.items[i]);
-    inputs_calibrate(context, graph, options);
+    return inputs_calibrate(context, graph, options);
+}
+
+Graph *options_import_model(Context *context, const Options *options) {
+    Graph *graph = import_model(context, options->model);
+    options_set_ranges(context, options, graph);
     return graph;
 }
 

@@ -25,21 +25,23 @@ typedef struct {
     DimensionsList sizes;    // --size
     DimensionsList displays; // --display
     StringList schedules;    // --schedule
-    const char *device, *runner, *dump_pass, *weights, *keep;
+    const char *device, *runner, *dump_pass, *weights, *keep, *depfile, *depfile_target, *dxc, *metal;
     int frames, skip, budget;
-    bool json, graph, linear, validate, no_fuse, help;
+    bool json, graph, linear, validate, no_fuse, quiet, help;
     bool external_weights; // what `weights` says
     Text *dump;            // what --dump collects; main() prints it
 } Options;
 
 // `arguments[0]` is the command's name. Fails on an option that the command does not take, or on a malformed value.
-Options options_parse(Context *context, int count, char **arguments);
+Options options_parse(Context *context, int count, const char *const *arguments);
 // Fails unless the text is a number from 1 to `limit`. `what` names it in the message.
 int options_count(Context *context, const char *what, const char *text, int limit);
 // A line for each option of the command.
 void options_describe(Text *text, const char *command);
 
-// Imports the model, and gives its inputs the ranges from --range and --calibrate.
+// Gives the inputs the ranges from --range and --calibrate, and returns the files that it read.
+StringList options_set_ranges(Context *context, const Options *options, Graph *graph);
+// Imports the model, and sets those ranges.
 Graph *options_import_model(Context *context, const Options *options);
 // The one profile asked for, else the one that the schedule names, else NULL.
 const char *options_profile_name(Context *context, const Options *options);

@@ -1,6 +1,8 @@
 // Fits a picture's channels to a model's input, and puts what was left over back into its output.
 #include "cli/picture.h"
 
+#include "ir/elementary.h"
+
 #include "cli/resample.h"
 
 static size_t plane_count(const Tensor *tensor) {
@@ -16,11 +18,11 @@ static void copy_channel(const Tensor *source, int from, Tensor *result, int to)
 }
 
 static float linear_from_srgb(float x) {
-    return x <= 0.04045f ? x / 12.92f : powf((x + 0.055f) / 1.055f, 2.4f);
+    return x <= 0.04045f ? x / 12.92f : elementary_pow((x + 0.055f) / 1.055f, 2.4f);
 }
 
 static float srgb_from_linear(float x) {
-    return x <= 0.0031308f ? x * 12.92f : 1.055f * powf(x, 1 / 2.4f) - 0.055f;
+    return x <= 0.0031308f ? x * 12.92f : 1.055f * elementary_pow(x, 1 / 2.4f) - 0.055f;
 }
 
 static void decode(Tensor values, Coding coding) {

@@ -18,11 +18,11 @@ typedef struct {
 
 static void destroy_queries(void *object) {
     const Timer *timer = object;
-    vkDestroyQueryPool(timer->device->handles.device, timer->queries, NULL);
+    timer->device->vk.DestroyQueryPool(timer->device->handles.device, timer->queries, NULL);
 }
 
 static void stamp(Timer *timer, VkCommandBuffer commands) {
-    vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer->queries, timer->used++);
+    timer->device->vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer->queries, timer->used++);
 }
 
 // A timestamp does not hold back later work. Without a barrier, a GPU runs the next dispatch in this one's time.
@@ -30,7 +30,7 @@ static void stamp_dispatch(void *user, VkCommandBuffer commands, uint32_t done) 
     Timer *timer = user;
     stamp(timer, commands);
     if (done > 0 && done < timer->plan->dispatch_count && !timer->plan->dispatches[done].barrier)
-        record_full_barrier(commands);
+        device_barrier(timer->device);
 }
 
 static double ms_between(const Timer *timer, uint32_t from, uint32_t to) {
@@ -42,7 +42,8 @@ static double ms_between(const Timer *timer, uint32_t from, uint32_t to) {
 // With `stamps_a_frame`, the hook stamps every dispatch; without, only the batch's ends are stamped.
 static void run_batch(Timer *timer, int frames, uint32_t stamps_a_frame) {
     VkCommandBuffer commands = device_begin(timer->device);
-    vkCmdResetQueryPool(commands, timer->queries, 0, stamps_a_frame ? (uint32_t)frames * stamps_a_frame : 2);
+    timer->device->vk.CmdResetQueryPool(commands, timer->queries, 0,
+                                        stamps_a_frame ? (uint32_t)frames * stamps_a_frame : 2);
     timer->used = 0;
     if (!stamps_a_frame)
         stamp(timer, commands);
@@ -52,9 +53,9 @@ static void run_batch(Timer *timer, int frames, uint32_t stamps_a_frame) {
         stamp(timer, commands);
     device_finish(timer->device);
     device_check(timer->device,
-                 vkGetQueryPoolResults(timer->device->handles.device, timer->queries, 0, timer->used,
-                                       timer->used * sizeof *timer->ticks, timer->ticks, sizeof *timer->ticks,
-                                       VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+                 timer->device->vk.GetQueryPoolResults(
+                     timer->device->handles.device, timer->queries, 0, timer->used, timer->used * sizeof *timer->ticks,
+                     timer->ticks, sizeof *timer->ticks, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
                  "read the timestamps");
 }
 
@@ -108,7 +109,8 @@ Timing time_frames(Context *context, Device *device, const kiln_plan *plan, Play
     Timer *timer = NEW(scratch, Timer, 1);
     *timer = (Timer){device, plan, player, .ticks = NEW(scratch, uint64_t, info.queryCount)};
     context_defer(scratch, destroy_queries, timer);
-    device_check(device, vkCreateQueryPool(device->handles.device, &info, NULL, &timer->queries), "create timestamps");
+    device_check(device, device->vk.CreateQueryPool(device->handles.device, &info, NULL, &timer->queries),
+                 "create timestamps");
 
     Timing timing = {.batch_frames = warm_up(timer, options)};
     double batches[TIMER_BATCHES];

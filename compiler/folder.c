@@ -5,6 +5,9 @@
 //     NAME/PROFILE.weights   external weights; NAME/PROFILE/ then also has precision.json
 //     NAME/unity/      the assets for Unity
 //     NAME/torch/      the PyTorch module and its first weights
+// Two more exist only during a write, or after one was killed:
+//     NAME.kiln.drafts/      the files that are being written
+//     NAME.kiln.unfinished   a copy of the new manifest, while those are being moved into place
 #include "compiler/folder.h"
 
 #include "backends/c_header.h"
@@ -21,7 +24,6 @@
 #include <string.h>
 
 #define MANIFEST_EXTENSION ".kiln.json"
-
 #define UNITY_FOLDER "unity/"
 
 enum {
@@ -151,6 +153,11 @@ CompiledModel compiled_for(Context *context, const CompiledModel *model, Targets
         if (model->programs.items[i]->targets & targets)
             APPEND(context, part.programs, model->programs.items[i]);
     return part;
+}
+
+// NAME.kiln.json with another last extension.
+static const char *manifest_sibling(Context *context, const char *manifest, const char *extension) {
+    return arena_printf(context, "%.*s%s", (int)(strlen(manifest) - strlen("json")), manifest, extension);
 }
 
 static const char *kernel_path(Context *context, const char *plan_path, const kiln_kernel *kernel, Target target) {
@@ -290,6 +297,7 @@ FileList folder_files(Context *context, const CompiledModel *model, const char *
         APPEND(context, manifest.plans,
                arena_printf(context, "%s/%s/plan.json", name, plan_name(context, &program->plan)));
         add_program(context, program, manifest.plans.items[i], &files);
+        bytecode_add(context, program, model->compilers, manifest.plans.items[i], &files);
         if (kiln_has_external_weights(&program->plan))
             add_external_weights(context, program, name, manifest.plans.items[i], &files);
         if (targets_have(program->targets, TARGET_UNITY))
@@ -315,7 +323,9 @@ typedef struct {
 
 static void read_earlier_files(Context *context, void *argument) {
     Earlier *earlier = argument;
-    earlier->files = ((Manifest *)schema_json_read(context, &manifest_schema, earlier->path, FOLDER_VERSION))->files;
+    const Manifest *manifest = schema_json_read(context, &manifest_schema, earlier->path, FOLDER_VERSION);
+    for (int i = 0; i < manifest->files.count; i++)
+        APPEND(context, earlier->files, manifest->files.items[i]);
 }
 
 // Whatever an edited manifest lists, only the model's headers and what is below its own folder can go.
@@ -331,21 +341,60 @@ static void remove_stale_file(Context *context, const char *folder, const char *
         *slash = 0;
 }
 
-void folder_write(Context *context, const char *folder, FileList files) {
+typedef struct {
+    const char *folder;
+    FileList files;
+} Writing;
+
+static void remove_drafts(void *folder) {
+    folder_remove(folder);
+}
+
+static void replace_files(Context *context, const File *files, int count, const char *drafts_folder, File unfinished) {
+    folder_remove(drafts_folder);
+    context_defer(context, remove_drafts, (void *)drafts_folder);
+    Drafts drafts = drafts_write(context, files, count, drafts_folder);
+    if (!drafts.count)
+        return;
+    Drafts mark = drafts_write(context, &unfinished, 1, arena_printf(context, "%s/mark", drafts_folder));
+    for (int i = 0; i < drafts.count; i++)
+        folder_create(context, path_beside(context, drafts.items[i].destination, ""));
+    drafts_commit(context, mark);
+    drafts_commit(context, drafts);
+}
+
+static void write_folder(Context *context, void *argument) {
+    const char *folder = ((Writing *)argument)->folder;
+    FileList files = ((Writing *)argument)->files;
+    folder_create(context, folder);
+    folder_lock(context, folder);
     File *placed = COPY(context, File, files.items, files.count);
     Table current = {context};
     for (int i = 0; i < files.count; i++) {
         table_set(&current, placed[i].path, strlen(placed[i].path), 0);
         placed[i].path = arena_printf(context, "%s/%s", folder, placed[i].path);
-        folder_create(context, path_beside(context, placed[i].path, ""));
     }
+    File manifest = placed[files.count - 1], unfinished = manifest;
+    unfinished.path = manifest_sibling(context, manifest.path, "unfinished");
     // Without a manifest that can be read, nothing is known to be stale.
-    Earlier earlier = {placed[files.count - 1].path};
+    Earlier earlier = {manifest.path};
     context_try(context, read_earlier_files, &earlier);
-    files_write(context, placed, files.count);
+    earlier.path = unfinished.path;
+    context_try(context, read_earlier_files, &earlier);
+
+    replace_files(context, placed, files.count, manifest_sibling(context, manifest.path, "drafts"), unfinished);
     for (int i = 0; i < earlier.files.count; i++)
         if (table_get(&current, earlier.files.items[i], strlen(earlier.files.items[i])) < 0)
             remove_stale_file(context, folder, files.items[files.count - 1].path, earlier.files.items[i]);
+    path_remove(unfinished.path);
+}
+
+void folder_write(Context *context, const char *folder, FileList files) {
+    Context *scratch = context_child(context); // its end removes the drafts and unlocks the folder
+    bool written = context_try(scratch, write_folder, &(Writing){folder, files});
+    context_destroy(scratch);
+    if (!written)
+        fail_again(context);
 }
 
 // Reading.
@@ -484,6 +533,8 @@ static Program *read_program(Context *context, const Graph *graph, const char *p
 }
 
 static const Manifest *read_manifest(Context *context, const char *path) {
+    if (path_exists(manifest_sibling(context, path, "unfinished")))
+        fail(context, (Location){path}, "a compile was stopped while it was replacing these files; compile again");
     const Manifest *manifest = schema_json_read(context, &manifest_schema, path, FOLDER_VERSION);
     if (manifest->plans.count > MAX_PLANS)
         fail(context, (Location){path}, "it may list at most %d plans", MAX_PLANS);
@@ -516,24 +567,29 @@ const Program *folder_read_plan(Context *context, const char *path) {
     return program;
 }
 
-KeptPlans folder_read_kept(Context *context, const char *path) {
+KeptPlans folder_read_kept(Context *context, const char *path, StringList *read) {
     if (!folder_is_named_by(path))
         fail(context, (Location){path}, "--keep takes a folder that 'kiln compile' wrote, or a *%s file in one",
              MANIFEST_EXTENSION);
     path = find_manifest(context, path);
     const Manifest *manifest = read_manifest(context, path);
     KeptPlans kept = {0};
+    APPEND(context, *read, path);
     for (int i = 0; i < manifest->plans.count; i++) {
         const char *plan_path = path_beside(context, path, manifest->plans.items[i]);
         const kiln_plan *plan = schema_json_read(context, &schema_plan, plan_path, KILN_PLAN_VERSION);
         if (!kiln_has_external_weights(plan))
             fail(context, (Location){path},
                  "its shaders cannot take other weights: they were not compiled with --weights external");
-        const Precision *precision = schema_json_read(
-            context, &precision_schema, path_beside(context, plan_path, "precision.json"), FOLDER_VERSION);
+        const char *precision_path = path_beside(context, plan_path, "precision.json");
+        const char *schedule_path = path_beside(context, plan_path, "schedule.json");
+        const Precision *precision = schema_json_read(context, &precision_schema, precision_path, FOLDER_VERSION);
+        APPEND(context, *read, plan_path);
+        APPEND(context, *read, precision_path);
+        APPEND(context, *read, schedule_path);
         APPEND(context, kept,
-               (KeptPlan){plan_path, settings_profile(context, plan->profile), plan->fingerprint,
-                          path_beside(context, plan_path, "schedule.json"), precision->half_layers});
+               (KeptPlan){plan_path, settings_profile(context, plan->profile), plan->fingerprint, schedule_path,
+                          precision->half_layers});
     }
     return kept;
 }

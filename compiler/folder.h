@@ -3,13 +3,13 @@
 #ifndef KILN_COMPILER_FOLDER_H
 #define KILN_COMPILER_FOLDER_H
 
-#include "compiler/compile.h"
-#include "ir/system.h"
+#include "compiler/bytecode.h"
 
 typedef struct {
     const Graph *graph;       // as imported, with the input ranges that it was compiled for
     LIST(Program *) programs; // from the least demanding profile to the most; a general one before those for devices
     const Graph *trainable;   // the same model imported for training, if the PyTorch module is wanted
+    ShaderCompilers compilers;
 } CompiledModel;
 
 // The plan of each program.
@@ -21,6 +21,8 @@ CompiledModel compiled_for(Context *context, const CompiledModel *model, Targets
 // imported from.
 FileList folder_files(Context *context, const CompiledModel *model, const char *model_path);
 // Writes all of folder_files() or none, then removes what an earlier compile of that model wrote and this one did not.
+// If the process dies while the written files are being moved into place, reading the folder fails until it is written
+// again.
 void folder_write(Context *context, const char *folder, FileList files);
 
 // Whether a command's operand is a folder, or the manifest of one model in it, rather than a model.
@@ -35,8 +37,9 @@ const Program *folder_read_plan(Context *context, const char *path);
 
 typedef LIST(KeptPlan) KeptPlans;
 
-// The plans of a folder that was compiled with external weights, in the order of CompiledModel.programs.
-KeptPlans folder_read_kept(Context *context, const char *path);
+// The plans of a folder that was compiled with external weights, in the order of CompiledModel.programs. Adds the
+// files that they come from to `read`.
+KeptPlans folder_read_kept(Context *context, const char *path, StringList *read);
 // Widens the ranges of the graph's inputs to cover those that the folder was compiled for.
 void folder_widen_ranges(Context *context, const char *path, Graph *graph);
 

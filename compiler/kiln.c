@@ -15,6 +15,8 @@ typedef struct {
     const char *folder;            // during kiln_compilation_write()
     Text dump, warnings;
     FileList files;
+    StringList dependencies;
+    Table listed; // the same paths
 } Compilation;
 
 static Targets choose_targets(Context *context, const kiln_compile_info *info) {
@@ -67,6 +69,16 @@ static const Targets *choose_work(Context *context, const kiln_compile_info *inf
     return work;
 }
 
+static void add_dependencies(Compilation *compilation, const char *const *paths, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (table_get(&compilation->listed, paths[i], strlen(paths[i])) >= 0)
+            continue;
+        const char *path = arena_printf(compilation->context, "%s", paths[i]);
+        table_set(&compilation->listed, path, strlen(path), 0);
+        APPEND(compilation->context, compilation->dependencies, path);
+    }
+}
+
 static void publish(Compilation *compilation, const CompiledModel *model) {
     Context *context = compilation->context;
     kiln_file *files = NEW(context, kiln_file, compilation->files.count);
@@ -77,7 +89,9 @@ static void publish(Compilation *compilation, const CompiledModel *model) {
     compilation->result = (kiln_compilation){.files = files,
                                              .file_count = (size_t)compilation->files.count,
                                              .plans = compiled_plans(context, model),
-                                             .plan_count = (size_t)model->programs.count};
+                                             .plan_count = (size_t)model->programs.count,
+                                             .dependencies = compilation->dependencies.items,
+                                             .dependency_count = (size_t)compilation->dependencies.count};
 }
 
 static ScheduleFile *open_schedules(Context *context, const kiln_compile_info *info) {
@@ -138,7 +152,8 @@ static void compile_job(Context *context, void *argument) {
         fail(context, NOWHERE, "no model given");
     if (info->keep && (info->schedule_count || info->no_fuse))
         fail(context, NOWHERE, "--keep uses the earlier folder's schedules, so give no --schedule or --no-fuse");
-    KeptPlans kept = info->keep ? folder_read_kept(context, info->keep) : (KeptPlans){0};
+    StringList kept_files = {0};
+    KeptPlans kept = info->keep ? folder_read_kept(context, info->keep, &kept_files) : (KeptPlans){0};
     const ScheduleFile *schedules = open_schedules(context, info);
     const Targets *work = choose_work(context, info, schedules, kept);
     for (int i = 0; i < profile_count(); i++)
@@ -153,7 +168,7 @@ static void compile_job(Context *context, void *argument) {
     if (info->keep && !info->range_count)
         folder_widen_ranges(context, info->keep, graph);
 
-    CompiledModel model = {graph};
+    CompiledModel model = {graph, .compilers = {info->dxc, info->metal}};
     for (int i = 0; i < profile_count(); i++) {
         CompileOptions options = {.profile = profile_at(i),
                                   .skip_spirv = !targets_have(work[i], TARGET_SPIRV),
@@ -169,6 +184,9 @@ static void compile_job(Context *context, void *argument) {
     if (targets_have(choose_targets(context, info), TARGET_TORCH))
         model.trainable = import_for_training(context, info->model);
     compilation->files = folder_files(context, &model, info->model);
+    add_dependencies(compilation, graph->files.items, (size_t)graph->files.count);
+    add_dependencies(compilation, info->schedules, info->schedule_count);
+    add_dependencies(compilation, kept_files.items, (size_t)kept_files.count);
     publish(compilation, &model);
 }
 
@@ -193,7 +211,8 @@ kiln_compilation *kiln_compile(const kiln_compile_info *info) {
         context_destroy(context);
         return NULL;
     }
-    *compilation = (Compilation){.context = context, .info = info, .dump = {context}, .warnings = {context}};
+    *compilation =
+        (Compilation){.context = context, .info = info, .dump = {context}, .warnings = {context}, .listed = {context}};
     attempt(compilation, compile_job);
     compilation->result.warnings = compilation->warnings.data;
     compilation->result.dump = compilation->dump.data;

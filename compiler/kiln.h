@@ -28,7 +28,7 @@ typedef struct kiln_range {
 
 typedef struct kiln_compile_info {
     const char *model; // a .json or .onnx file
-    // "spirv" (with the C header), "glsl", "hlsl", "msl" and "unity". The default is the first two.
+    // "spirv" (with the C header), "glsl", "hlsl", "msl", "unity" and "torch". The default is the first two.
     const char *const *targets;
     size_t target_count;
     // "matrix" means every family of matrix units. The default is every profile that the targets' GPUs can run.
@@ -47,6 +47,9 @@ typedef struct kiln_compile_info {
     // A folder, or a manifest in one, that was compiled with external weights. Compiling then makes weights for its
     // shaders, or fails and says why they will not do. Implies `external_weights`, and brings its own schedules.
     const char *keep;
+    // Shell commands, such as "dxc" and "xcrun -sdk macosx metal", that turn any HLSL and MSL into .cso and .metallib
+    // files. They work on temporary files.
+    const char *dxc, *metal;
 } kiln_compile_info;
 
 typedef struct kiln_file {
@@ -64,6 +67,8 @@ typedef struct kiln_compilation {
     size_t file_count;
     const struct kiln_plan *const *plans; // one for each profile and each tuned device, ready for the runtime
     size_t plan_count;
+    const char *const *dependencies; // every file that was read, once each: compile again when one changes
+    size_t dependency_count;
 } kiln_compilation;
 
 // Reads the model and compiles it in memory. Returns NULL only if there is no memory to say so.

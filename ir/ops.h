@@ -3,6 +3,7 @@
 #ifndef KILN_IR_OPS_H
 #define KILN_IR_OPS_H
 
+#include "ir/elementary.h"
 #include "ir/numbers.h"
 
 #include <stdbool.h>
@@ -39,12 +40,12 @@ enum {
     ROW(MAX,        "max",        F, F, F, N, OP_HALF | OP_COMMUTES, a > b ? a : b, "max($0, $1)") \
     ROW(DIV,        "div",        F, F, F, N, OP_EXPENSIVE,          a / b,         "$0 / $1") \
     ROW(SQRT,       "sqrt",       F, F, N, N, OP_EXPENSIVE,          sqrtf(a),      "sqrt($0)") \
-    ROW(EXP,        "exp",        F, F, N, N, OP_EXPENSIVE,          expf(a),       "exp($0)") \
-    ROW(LOG,        "log",        F, F, N, N, OP_EXPENSIVE,          logf(a),       "log($0)") \
-    ROW(POW,        "pow",        F, F, F, N, OP_EXPENSIVE,          powf(a, b),    "pow($0, $1)") \
-    ROW(SIN,        "sin",        F, F, N, N, OP_EXPENSIVE,          sinf(a),       "sin($0)") \
-    ROW(COS,        "cos",        F, F, N, N, OP_EXPENSIVE,          cosf(a),       "cos($0)") \
-    ROW(TANH,       "tanh",       F, F, N, N, OP_EXPENSIVE,          tanhf(a),      "tanh(clamp($0, -10.0, 10.0))") \
+    ROW(EXP,        "exp",        F, F, N, N, OP_EXPENSIVE,          elementary_exp(a), "exp($0)") \
+    ROW(LOG,        "log",        F, F, N, N, OP_EXPENSIVE,          elementary_log(a), "log($0)") \
+    ROW(POW,        "pow",        F, F, F, N, OP_EXPENSIVE,          elementary_pow(a, b), "pow($0, $1)") \
+    ROW(SIN,        "sin",        F, F, N, N, OP_EXPENSIVE,          elementary_sin(a), "sin($0)") \
+    ROW(COS,        "cos",        F, F, N, N, OP_EXPENSIVE,          elementary_cos(a), "cos($0)") \
+    ROW(TANH,       "tanh",       F, F, N, N, OP_EXPENSIVE,          elementary_tanh(a), "tanh(clamp($0, -10.0, 10.0))") \
     ROW(FLOOR,      "floor",      F, F, N, N, OP_THRESHOLD,          floorf(a),     "floor($0)") \
     ROW(ROUND,      "round",      F, F, N, N, OP_THRESHOLD,          rintf(a),      "roundEven($0)") \
     ROW(FINITE,     "finite",     F, F, N, N, 0,                     scalar_finite(a), \

@@ -8,7 +8,7 @@ objects() {
 # The edges that depend on which files exist. The rules and all other edges are in build.ninja.
 # shellcheck disable=SC2016 # ninja's variables
 source_edges() {
-    local source runs stamps=() programs=() archives="build/libkiln_cli.a build/libkiln.a build/libkiln_runtime.a"
+    local source runs stamps=() programs=() archives="build/libkiln_cli.a build/libkiln_internal.a build/libkiln_runtime.a"
     for source in $(find ir compiler backends runtime cli tests -name '*.c' | LC_ALL=C sort); do
         echo "build build/$source.o: cc $source || generated"
         echo "build build/$source.tidy: tidy $source | build/$source.o .clang-tidy"
@@ -30,7 +30,7 @@ source_edges() {
     done
     echo "build build/generated/pixel_library.inc: embed $(find models/lib -type f | LC_ALL=C sort | xargs)"
     echo "build build/generated/unity_templates.inc: embed $(find backends/unity -type f | LC_ALL=C sort | xargs)"
-    echo "build build/libkiln.a: archive $(objects ir compiler backends) build/generated/onnx.pb-c.c.o"
+    echo "build build/libkiln_internal.a: archive $(objects ir compiler backends) build/generated/onnx.pb-c.c.o"
     echo "build build/libkiln_runtime.a: archive $(objects runtime)"
     echo "build build/libkiln_cli.a: archive $(objects cli)"
     echo "build build/tests/libsupport.a: archive $(objects tests)"
@@ -48,6 +48,7 @@ configure() {
 cc = ${CC:-cc}
 user_flags = ${CFLAGS:-}
 include_flags = $include_flags
+search_flags = $search_flags
 link_flags = $link_flags
 shader_libraries = $shader_libraries
 glslang = $glslang

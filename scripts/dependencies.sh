@@ -72,6 +72,7 @@ find_libraries() {
         prefix=/usr
         glslang=glslangValidator
         include_flags=$(pkg-config --cflags OpenEXR | sed 's/-I/-isystem /g')
+        search_flags=
         link_flags=
         # Distributions ship these as static C++ libraries.
         shader_libraries="-lglslang-default-resource-limits $(pkg-config --libs glslang SPIRV-Tools) -lstdc++"
@@ -90,6 +91,7 @@ SPIRV-Tools, SPIRV-Headers, Vulkan's validation layers and Mesa's lavapipe. On D
     quoted=$(printf %q "$prefix" | sed 's/\$/$$/g')
     include_flags="-isystem $quoted/include -isystem $quoted/include/OpenEXR -isystem $quoted/include/Imath"
     glslang=$quoted/bin/glslang
-    link_flags="-L$quoted/lib -Wl,-rpath,$quoted/lib"
+    search_flags=-L$quoted/lib
+    link_flags="$search_flags -Wl,-rpath,$quoted/lib"
     shader_libraries="-lglslang -lglslang-default-resource-limits -lSPIRV-Tools-shared -lSPIRV-Tools-opt"
 }

@@ -8,8 +8,8 @@
 #include <string.h>
 
 static void options_and_operands_mix_in_any_order(void **state) {
-    char *arguments[] = {"verify", "--size=3x4,50X60", "model", "--set", "a=1,2",    "in.png", "--json", "--set",
-                         "b=3",    "--frames",         "7",     "--",    "--odd.png"};
+    const char *arguments[] = {"verify", "--size=3x4,50X60", "model", "--set", "a=1,2",    "in.png", "--json", "--set",
+                               "b=3",    "--frames",         "7",     "--",    "--odd.png"};
     Options options = options_parse(*state, COUNT_OF(arguments), arguments);
     assert_string_equal(options.model, "model");
     assert_int_equal(options.inputs.count, 2);
@@ -34,6 +34,10 @@ static void bad_usage_exits_with_2_and_says_why(void **state) {
         {"unexpected argument 'more'", {"build/kiln", "inspect", model, "more"}},
         {"no option '--colour'", {"build/kiln", "inspect", model, "--colour"}},
         {"no option '--frames'", {"build/kiln", "inspect", model, "--frames", "2"}},
+        {"no option '--json=1'", {"build/kiln", "inspect", model, "--json=1"}},
+        {"no option '--d'", {"build/kiln", "inspect", model, "--d", "2"}},
+        {"no option '-x'", {"build/kiln", "inspect", model, "-x"}},
+        {"needs --depfile", {"build/kiln", "compile", model, "-oout", "--depfile-t=x"}},
         {"not '0x4'", {"build/kiln", "inspect", model, "--size", "0x4"}},
         {"not '4x4x4'", {"build/kiln", "inspect", model, "--size", "4x4x4"}},
         {"not '4294967300x4'", {"build/kiln", "inspect", model, "--size", "4294967300x4"}},
@@ -53,13 +57,16 @@ static void bad_usage_exits_with_2_and_says_why(void **state) {
 }
 
 static void every_command_has_help_and_every_option_is_in_the_manual(void **state) {
-    const char *const commands[] = {"compile", "run", "verify", "bench", "inspect", "expand", "devices"};
+    const char *const commands[] = {"compile", "run",     "verify", "bench",  "tune",
+                                    "play",    "inspect", "expand", "decode", "devices"};
     const char *overview = assert_exit(RUN_KILN(*state, "--help"), 0).out;
-    const char *manual = file_read(*state, "docs/commands.md", NOWHERE).data;
+    const char *manual =
+        assert_exit(RUN(*state, "cat", "docs/commands.md", "docs/tuning.md", "docs/training.md"), 0).out;
     for (int i = 0; i < COUNT_OF(commands); i++) {
         assert_contains(overview, commands[i]);
         const char *help = assert_exit(RUN_KILN(*state, commands[i], "--help"), 0).out;
         assert_contains(help, arena_printf(*state, "Example:\n  kiln %s", commands[i]));
+        assert_string_equal(RUN_KILN(*state, "help", commands[i]).out, help);
         for (const char *at = help; (at = strstr(at, " --")); at++)
             assert_contains(manual, arena_printf(*state, "%.*s", (int)strcspn(at + 1, " \n"), at + 1));
     }
