@@ -30,6 +30,10 @@ Bytes file_read(Context *context, const char *path, Location named_at) {
     return (Bytes){data, size};
 }
 
+uint64_t file_size(const char *path) {
+    return system_status(path).size;
+}
+
 static bool file_holds(const File *file) {
     PathStatus status = system_status(file->path);
     if (status.kind != PATH_FILE || status.size != file->size)

@@ -28,6 +28,8 @@ typedef LIST(Draft) Drafts;
 
 // Fails at `named_at`, the place that names the file, or at the file itself if that is NOWHERE.
 Bytes file_read(Context *context, const char *path, Location named_at);
+// In bytes; 0 if there is no such file.
+uint64_t file_size(const char *path);
 // Replaces the file in one step, so that a reader or a crash sees the old bytes or the new. A file that already holds
 // these bytes is not touched, which spares whatever is built from it. Its folder must exist.
 void file_write(Context *context, const char *path, const void *data, size_t size);
