@@ -1,5 +1,7 @@
 #include "cli/checker.h"
 
+#include "backends/hlsl_spirv.h"
+#include "backends/unity.h"
 #include "cli/synthetic.h"
 
 // A few roundings of fp32: how far a kernel's operand may be from the interpreter's when nothing else differs.
@@ -7,7 +9,7 @@
 
 // A value to judge, in one frame.
 typedef struct {
-    Role role;
+    Measured role;
     const char *name;
     int stage;
     int dispatch;           // that wrote it, where that matters
@@ -173,6 +175,13 @@ static void judge(const Checker *checker, Context *memory, const Frame *frame, S
 
 // The device's side.
 
+void program_translate_hlsl(Context *context, Program *program, Target target) {
+    const char **sources = COPY(context, const char *, program->sources[target], program->plan.kernel_count);
+    for (uint32_t i = 0; i < program->plan.kernel_count && target == TARGET_UNITY; i++)
+        sources[i] = i ? sources[0] : unity_compute(context, &program->plan, program->sources[target]);
+    hlsl_translate_plan(context, &program->plan, target, sources);
+}
+
 static const Tensor *play_on_device(const Checker *checker, Context *memory, const PlayerFrame *frame) {
     int outputs = checker->graph->outputs.count;
     Tensor *results = NEW(memory, Tensor, outputs + frame->capture_count);
@@ -233,7 +242,7 @@ static Culprit find_culprit(Checker *checker, Context *memory, int failed) {
 
 // The verdict.
 
-static void measure(Checker *checker, Role role, const char *name, const Comparison *comparison) {
+static void measure(Checker *checker, Measured role, const char *name, const Comparison *comparison) {
     Verdict *verdict = &checker->verdict;
     int at = 0;
     while (at < verdict->measurements.count &&

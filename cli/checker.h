@@ -31,10 +31,10 @@ typedef enum {
     ROLE_STATE,    // likewise
     ROLE_EXPECTED, // an output against the caller's own
     ROLE_DRIFT     // an output against an interpreter that keeps its own state. It cannot fail a check
-} Role;
+} Measured;
 
 typedef struct {
-    Role role;
+    Measured role;
     const char *name;
     Comparison comparison; // over all frames
 } Measurement;
@@ -54,6 +54,8 @@ typedef struct {
     Culprit culprit;
 } Verdict;
 
+// Gives a program that was compiled for HLSL or Unity the SPIR-V of those sources, so that a device can run it.
+void program_translate_hlsl(Context *context, Program *program, Target target);
 // Covers every frame of the check.
 FrameSize check_largest_size(const Check *check);
 // How many frames the graph remembers; zero without state.

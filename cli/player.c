@@ -176,29 +176,16 @@ static void record_input(Player *player, VkCommandBuffer commands, uint32_t inpu
     }
 }
 
-static void add_result(Player *player, Capture capture, FrameSize size) {
-    VkExtent2D room = resource_extent(player, (uint32_t)capture.stored.resource, size);
-    Transfer transfer =
-        transfer_for_capture(player->run, player->plan, capture, (kiln_extent){room.width, room.height});
-    player->results[player->result_count++] =
-        (Download){transfer, device_host_buffer(player->run, player->device, transfer_bytes(&transfer))};
-}
-
 static void prepare_results(Player *player, const PlayerFrame *frame) {
-    const kiln_plan *plan = player->plan;
-    player->results = NEW(player->run, Download, (int)plan->output_count + frame->capture_count);
     player->result_count = 0;
     if (frame->skip_results)
         return;
-    for (uint32_t i = plan->input_count; i < kiln_host_image_count(plan); i++) {
-        VkExtent2D extent = resource_extent(player, i, frame->size);
-        add_result(
-            player,
-            (Capture){{.resource = (int)i}, (int)plan->resources[i].channels, (int)extent.width, (int)extent.height},
-            frame->size);
-    }
-    for (int i = 0; i < frame->capture_count; i++)
-        add_result(player, frame->captures[i], frame->size);
+    TransferList transfers =
+        transfers_for_results(player->run, player->plan, frame->size, frame->captures, frame->capture_count);
+    player->results = NEW(player->run, Download, transfers.count);
+    for (const Transfer *transfer = transfers.items; player->result_count < transfers.count; transfer++)
+        player->results[player->result_count++] =
+            (Download){*transfer, device_host_buffer(player->run, player->device, transfer_bytes(transfer))};
 }
 
 void player_run(Player *player, const PlayerFrame *frame) {

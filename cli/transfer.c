@@ -82,9 +82,10 @@ void transfer_unpack(const Transfer *transfer, const void *staging) {
     }
 }
 
-Transfer transfer_for_capture(Context *context, const kiln_plan *plan, Capture capture, kiln_extent room) {
+static Transfer transfer_for_capture(Context *context, const kiln_plan *plan, Capture capture, const int32_t *sizes) {
     uint32_t index = (uint32_t)capture.stored.resource;
     const kiln_resource *resource = &plan->resources[index];
+    kiln_extent room = {(uint32_t)sizes[resource->width], (uint32_t)sizes[resource->height]};
     bool buffer = resource->kind == KILN_RESOURCE_BUFFER;
     Transfer transfer = transfer_for_image(plan, index);
     if (buffer) {
@@ -101,4 +102,28 @@ Transfer transfer_for_capture(Context *context, const kiln_plan *plan, Capture c
     bool lasts = resource->kind == KILN_RESOURCE_OUTPUT || resource->history > 0;
     transfer.dispatches_done = lasts ? (int)plan->dispatch_count : capture.stored.dispatch + 1;
     return transfer;
+}
+
+TransferList transfers_for_results(Context *context, const kiln_plan *plan, FrameSize size, const Capture *captures,
+                                   int capture_count) {
+    int32_t *sizes = NEW(context, int32_t, KILN_SIZE_GIVEN + plan->formula_count);
+    kiln_error error;
+    if (kiln_compute_sizes(plan, extent_of(size.render), extent_of(size.display), sizes, &error) != KILN_OK)
+        fail(context, NOWHERE, "%s", error.message);
+    TransferList transfers = {0};
+    for (uint32_t i = plan->input_count; i < kiln_host_image_count(plan); i++) {
+        const kiln_resource *output = &plan->resources[i];
+        Capture whole = {{.resource = (int)i}, (int)output->channels, sizes[output->width], sizes[output->height]};
+        APPEND(context, transfers, transfer_for_capture(context, plan, whole, sizes));
+    }
+    for (int i = 0; i < capture_count; i++)
+        APPEND(context, transfers, transfer_for_capture(context, plan, captures[i], sizes));
+    return transfers;
+}
+
+Tensor *transfer_tensors(Context *context, TransferList transfers) {
+    Tensor *tensors = NEW(context, Tensor, transfers.count);
+    for (int i = 0; i < transfers.count; i++)
+        tensors[i] = transfers.items[i].tensor;
+    return tensors;
 }

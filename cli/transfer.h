@@ -22,10 +22,18 @@ typedef struct {
     bool from_buffer; // its planes alternate by rows, where an image's follow each other
 } Transfer;
 
+typedef LIST(Transfer) TransferList;
+
+static inline kiln_extent extent_of(const int size[2]) {
+    return (kiln_extent){(uint32_t)size[0], (uint32_t)size[1]};
+}
+
 // The caller gives it a tensor.
 Transfer transfer_for_image(const kiln_plan *plan, uint32_t resource);
-// With a new tensor. Fails if the resource, whose extent in this frame is `room`, cannot hold it.
-Transfer transfer_for_capture(Context *context, const kiln_plan *plan, Capture capture, kiln_extent room);
+// A frame's outputs and then its captures, with new tensors. Fails if a resource cannot hold what is asked of it.
+TransferList transfers_for_results(Context *context, const kiln_plan *plan, FrameSize size, const Capture *captures,
+                                   int capture_count);
+Tensor *transfer_tensors(Context *context, TransferList transfers);
 int transfer_planes(const Transfer *transfer);
 size_t transfer_bytes(const Transfer *transfer);
 // Components that hold no channel get NaN: a kernel must not depend on them.

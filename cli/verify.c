@@ -1,6 +1,5 @@
 // `kiln verify`: gathers the program and its frames from the command line, and prints the checker's verdict.
 #include "backends/hlsl_spirv.h"
-#include "backends/unity.h"
 #include "cli/checker.h"
 #include "cli/commands.h"
 #include "cli/device_options.h"
@@ -45,10 +44,7 @@ static Program *compile_hlsl(Context *context, const Options *options, const Che
     compile.targets = TARGET_BIT(target);
     compile.skip_spirv = true;
     Program *program = compile_graph(context, check->graph, &compile);
-    const char **sources = COPY(context, const char *, program->sources[target], program->plan.kernel_count);
-    for (uint32_t i = 0; i < program->plan.kernel_count && target == TARGET_UNITY; i++)
-        sources[i] = i ? sources[0] : unity_compute(context, &program->plan, program->sources[target]);
-    hlsl_translate_plan(context, &program->plan, target, sources);
+    program_translate_hlsl(context, program, target);
     return program;
 }
 

@@ -1,5 +1,6 @@
+// Random legal schedules.
 #include "compiler/schedule/fusion.h"
-#include "tests/random_graph.h"
+#include "tests/random_model.h"
 
 // Any multipliers, placements and sizes; many will not fit.
 static KernelSchedule random_kernel(Context *context, uint64_t *seed, const Schedule *schedule, int first, int count) {
@@ -35,8 +36,23 @@ static KernelSchedule random_kernel(Context *context, uint64_t *seed, const Sche
     return kernel;
 }
 
+// Some convolutions get fp32 sums, and some values are stored in textures.
+static const Dataflow *random_adjustments(Context *context, uint64_t *seed, const Dataflow *flow) {
+    IntList float_sums = {0}, textures = {0};
+    for (int stage = 0; stage < flow->graph->stages.count; stage++) {
+        if (!dataflow_is_scheduled(flow, stage))
+            continue;
+        if (graph_stage(flow->graph, stage)->kind == STAGE_CONV && !random_below(seed, 8))
+            APPEND(context, float_sums, stage);
+        if (!random_below(seed, 10))
+            APPEND(context, textures, stage);
+    }
+    return dataflow_adjust(context, flow, float_sums, textures);
+}
+
 Schedule *random_schedule(Context *context, uint64_t *seed, const Dataflow *flow) {
     enum { TRIES = 40 };
+    flow = random_adjustments(context, seed, flow);
     Schedule *schedule = schedule_create(context, flow, schedule_default_order(context, flow));
     for (int first = 0; first < schedule->order.count;) {
         KernelSchedule kernel = {0};

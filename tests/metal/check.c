@@ -48,13 +48,9 @@ typedef struct {
     const MetalCheck *metal;
     MetalHost *host;
     Context *memory; // of the frame
-    LIST(Transfer) results;
+    TransferList results;
     Verdict verdict;
 } Playing;
-
-static kiln_extent extent_of(const int size[2]) {
-    return (kiln_extent){(uint32_t)size[0], (uint32_t)size[1]};
-}
 
 static kiln_extent tensor_extent(const Tensor *tensor) {
     return (kiln_extent){(uint32_t)tensor->width, (uint32_t)tensor->height};
@@ -73,23 +69,6 @@ static void read_results(void *user, int dispatches_done) {
     }
 }
 
-static void list_results(Playing *playing, const PlayerFrame *frame) {
-    const kiln_plan *plan = &playing->metal->plan;
-    Context *memory = playing->memory;
-    int32_t *sizes = NEW(memory, int32_t, KILN_SIZE_GIVEN + plan->formula_count);
-    assert_int_equal(
-        kiln_compute_sizes(plan, extent_of(frame->size.render), extent_of(frame->size.display), sizes, NULL), KILN_OK);
-    int outputs = (int)plan->output_count;
-    for (int i = 0; i < outputs + frame->capture_count; i++) {
-        int index = i < outputs ? (int)plan->input_count + i : frame->captures[i - outputs].stored.resource;
-        const kiln_resource *resource = &plan->resources[index];
-        int room[2] = {sizes[resource->width], sizes[resource->height]};
-        Capture capture = i < outputs ? (Capture){{.resource = index}, (int)resource->channels, room[0], room[1]}
-                                      : frame->captures[i - outputs];
-        APPEND(memory, playing->results, transfer_for_capture(memory, plan, capture, extent_of(room)));
-    }
-}
-
 static const Tensor *play(void *user, Context *memory, const PlayerFrame *frame) {
     const Playing *whole = user;
     Playing playing = {whole->metal, whole->host, memory};
@@ -100,16 +79,14 @@ static const Tensor *play(void *user, Context *memory, const PlayerFrame *frame)
         transfer_pack(&transfer, bytes);
         metal_host_write(playing.host, i, tensor_extent(&transfer.tensor), bytes);
     }
-    list_results(&playing, frame);
+    playing.results =
+        transfers_for_results(memory, &playing.metal->plan, frame->size, frame->captures, frame->capture_count);
     kiln_frame_settings settings = {extent_of(frame->size.render), extent_of(frame->size.display), frame->parameters,
                                     frame->reset};
     kiln_error error;
     if (metal_host_run(playing.host, &settings, read_results, &playing, &error) != KILN_OK)
         fail(memory, NOWHERE, "%s", error.message);
-    Tensor *tensors = NEW(memory, Tensor, playing.results.count);
-    for (int i = 0; i < playing.results.count; i++)
-        tensors[i] = playing.results.items[i].tensor;
-    return tensors;
+    return transfer_tensors(memory, playing.results);
 }
 
 static void check_job(Context *context, void *argument) {
