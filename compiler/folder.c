@@ -337,7 +337,7 @@ static void remove_stale_file(Context *context, const char *folder, const char *
          strcmp(listed + length, headers[HEADER_NEUTRAL].extension) != 0))
         return;
     char *path = arena_printf(context, "%s/%s", folder, listed), *slash;
-    while (path_remove(path) && (slash = strrchr(path + strlen(folder) + 1, '/')))
+    while ((path_remove(path) || !path_exists(path)) && (slash = strrchr(path + strlen(folder) + 1, '/')))
         *slash = 0;
 }
 

@@ -25,7 +25,8 @@ source_edges() {
         runs=build/kiln
         ! grep -q build/renderer "$source" || runs+=" build/renderer"
         echo "build build/${source%.c}: link build/$source.o build/tests/libsupport.a build/metal/libmetal.a $archives || $runs"
-        echo '  libraries = $test_libraries'
+        # A test that defines __wrap_NAME gets the calls of NAME.
+        echo '  libraries = $test_libraries' "$(sed -n 's/^[a-z].*__wrap_\(\w*\)(.*{$/-Wl,--wrap=\1/p' "$source" | xargs)"
         programs+=("build/${source%.c}")
     done
     echo "build build/generated/pixel_library.inc: embed $(find models/lib -type f | LC_ALL=C sort | xargs)"

@@ -7,9 +7,11 @@ onnx_proto=${ONNX_PROTO:-/usr/include/onnx/onnx.proto}
 # Debian packages, as PACKAGE:EVIDENCE. The evidence that one is there is a program, a pkg-config name or a file.
 build_packages=(gcc:"${CC:-cc}" g++:c++ binutils:ar libc6-dev:/usr/include/stdio.h ninja-build:ninja
     pkg-config:pkg-config protobuf-c-compiler:protoc-c libprotobuf-c-dev:libprotobuf-c libonnx-dev:"$onnx_proto"
-    libcjson-dev:libcjson libspng-dev:spng libjpeg-dev:libjpeg libcmocka-dev:cmocka)
+    libcjson-dev:libcjson libspng-dev:spng libjpeg-dev:libjpeg libcmocka-dev:cmocka make:make)
 metal_packages=(clang-19:clang++-19) # runs MSL on the CPU
 direct3d_packages=(wine:wine wine64:/usr/lib/wine/wine64 xvfb:Xvfb libvulkan1:/usr/share/doc/libvulkan1 mono-mcs:mcs
+    g++-mingw-w64-x86-64-win32:x86_64-w64-mingw32-g++)
+package_check_packages=(git:git cmake:cmake clang:clang clang-tools:clang-query locales:/usr/share/i18n/locales/tr_TR
     g++-mingw-w64-x86-64-win32:x86_64-w64-mingw32-g++)
 lint_packages=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 

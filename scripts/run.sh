@@ -37,6 +37,11 @@ command_renderer() {
     run_built build/renderer build/renderer "$@"
 }
 
+commands+=('record-time [MODEL]|the CPU time of recording a frame of the upscaler, or of MODEL')
+command_record-time() {
+    run_built build/record_time build/record_time "${1:-$root/models/upscaler.json}"
+}
+
 commands+=('bench [ARGS]|time a list of models, default and tuned, beside the CUDA peers; see --help')
 command_bench() {
     run_built build/kiln tests/benchmarks/run "$@"
