@@ -28,31 +28,38 @@ Profile language_profile(Language language, const char *name, const Device *devi
     return is_emulated(language, name, device) ? emulated_profile(name, device) : *profile_named(name);
 }
 
-static Verdict check_msl(Context *context, CompileOptions options, Check check) {
-    MetalCheck metal = metal_compile(context, check.graph, options);
-    check.program = metal.check.program;
-    metal.check = check;
-    return metal_check(&metal);
-}
-
-static Verdict check_compiled(Context *context, Language language, CompileOptions options, Check check) {
+void language_attach(Context *context, Language language, CompileOptions options, Check *check) {
+    if (language == LANGUAGE_MSL) {
+        MetalCheck *metal = NEW(context, MetalCheck, 1);
+        *metal = metal_compile(context, check->graph, options);
+        check->program = metal->check.program;
+        metal_attach(context, metal, check);
+        return;
+    }
     Target target = language == LANGUAGE_HLSL ? TARGET_HLSL : language == LANGUAGE_UNITY ? TARGET_UNITY : TARGET_GLSL;
     options.targets = TARGET_BIT(target);
     options.skip_spirv = language != LANGUAGE_GLSL;
-    Program *program = compile_graph(context, check.graph, &options);
-    check.program = program;
+    Program *program = compile_graph(context, check->graph, &options);
+    check->program = program;
     if (language == LANGUAGE_IR)
-        simulator_attach(context, &check, simulator_kernels(context, program));
+        simulator_attach(context, check, simulator_kernels(context, program));
     else if (target != TARGET_GLSL)
         program_translate_hlsl(context, program, target);
-    else if (is_emulated(language, options.profile->name, check.device))
+    else if (is_emulated(language, options.profile->name, check->device))
         emulate_subgroups(context, program, options.profile);
-    return check_program(context, &check);
+}
+
+const Tensor *language_play(Context *context, const Check *check, const PlayerFrame *frame) {
+    if (check->play)
+        return check->play(check->user, context, frame);
+    Player *player = player_create(context, check->device, &check->program->plan, (PlayerOptions){frame->size, true});
+    player_run(player, frame);
+    return player_output(player, 0);
 }
 
 void check_language(Context *context, Language language, CompileOptions options, Check check) {
-    Verdict verdict = language == LANGUAGE_MSL ? check_msl(context, options, check)
-                                               : check_compiled(context, language, options, check);
+    language_attach(context, language, options, &check);
+    Verdict verdict = check_program(context, &check);
     Text report = {context};
     for (int i = 0; i < verdict.failures.count; i++)
         text_printf(&report, "\n    %s", verdict.failures.items[i]);

@@ -18,7 +18,11 @@ const char *language_name(Language language);
 void need_language(Context *context, Language language);
 // The named profile, within what the device can emulate of it.
 Profile language_profile(Language language, const char *name, const Device *device);
-// `check` has its graph, device and frames, and gets its program from `options`. Fails at any difference.
+// Compiles the graph of `check`, which has its device and sizes too, and makes it play in the language.
+void language_attach(Context *context, Language language, CompileOptions options, Check *check);
+// The first output of one frame, after that.
+const Tensor *language_play(Context *context, const Check *check, const PlayerFrame *frame);
+// Attaches and checks. Fails at any difference.
 void check_language(Context *context, Language language, CompileOptions options, Check check);
 
 #endif

@@ -49,7 +49,6 @@ typedef struct {
     MetalHost *host;
     Context *memory; // of the frame
     TransferList results;
-    Verdict verdict;
 } Playing;
 
 static kiln_extent tensor_extent(const Tensor *tensor) {
@@ -89,25 +88,39 @@ static const Tensor *play(void *user, Context *memory, const PlayerFrame *frame)
     return transfer_tensors(memory, playing.results);
 }
 
-static void check_job(Context *context, void *argument) {
-    Playing *playing = argument;
-    Check check = playing->metal->check;
-    FrameSize largest = check_largest_size(&check);
+static void destroy_host(void *host) {
+    metal_host_destroy(host);
+}
+
+void metal_attach(Context *context, const MetalCheck *metal, Check *check) {
+    FrameSize largest = check_largest_size(check);
     kiln_error error;
-    playing->host = metal_host_create(&playing->metal->plan, playing->metal->source, extent_of(largest.render),
-                                      extent_of(largest.display), &error);
-    if (!playing->host)
+    MetalHost *host =
+        metal_host_create(&metal->plan, metal->source, extent_of(largest.render), extent_of(largest.display), &error);
+    if (!host)
         fail(context, NOWHERE, "%s", error.message);
-    check.play = play;
-    check.user = playing;
-    playing->verdict = check_program(context, &check);
+    context_defer(context, destroy_host, host);
+    check->play = play;
+    check->user = COPY(context, Playing, (&(Playing){metal, host}), 1);
+}
+
+typedef struct {
+    const MetalCheck *metal;
+    Verdict verdict;
+} Job;
+
+static void check_job(Context *context, void *argument) {
+    Job *job = argument;
+    Check check = job->metal->check;
+    metal_attach(context, job->metal, &check);
+    job->verdict = check_program(job->metal->context, &check);
 }
 
 Verdict metal_check(const MetalCheck *metal) {
-    Playing playing = {metal};
-    if (!context_try(metal->context, check_job, &playing))
-        APPEND(metal->context, playing.verdict.failures,
-               arena_printf(metal->context, "%s", context_error(metal->context)));
-    metal_host_destroy(playing.host);
-    return playing.verdict;
+    Context *scratch = context_child(metal->context);
+    Job job = {metal};
+    if (!context_try(scratch, check_job, &job))
+        APPEND(metal->context, job.verdict.failures, arena_printf(metal->context, "%s", context_error(scratch)));
+    context_destroy(scratch);
+    return job.verdict;
 }

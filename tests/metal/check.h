@@ -17,6 +17,8 @@ typedef struct {
 void metal_need_clang(Context *context);
 // With enough frames for the oldest state to be read. The caller adds sizes to the check, and may spoil the rest.
 MetalCheck metal_compile(Context *context, const Graph *graph, CompileOptions options);
+// Makes `check`, which has its sizes, play on the stand-in. `metal` must last as long as `context`.
+void metal_attach(Context *context, const MetalCheck *metal, Check *check);
 // What the compiler, the player or the device refuses is a failure in the verdict.
 Verdict metal_check(const MetalCheck *metal);
 
