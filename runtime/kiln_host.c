@@ -7,7 +7,7 @@
 const char *kiln_describe_result(VkResult result) {
     return result == VK_ERROR_OUT_OF_HOST_MEMORY     ? "out of host memory"
            : result == VK_ERROR_OUT_OF_DEVICE_MEMORY ? "out of device memory"
-           : result == VK_ERROR_DEVICE_LOST          ? "the device was lost"
+           : result == VK_ERROR_DEVICE_LOST          ? "the device was lost, as after a driver reset or a timeout"
                                                      : "the driver refused";
 }
 
