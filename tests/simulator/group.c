@@ -24,7 +24,7 @@ static Scalar *operand(const Group *group, int position, int thread) {
     return held(group, kernel_operation(group->kernel, group->at)->operands[position], thread);
 }
 
-static void round_if_half(Type type, Scalar *values, int count) {
+static inline void round_if_half(Type type, Scalar *values, int count) {
     for (int i = 0; type.scalar == SCALAR_HALF && i < count; i++)
         values[i].f = half_to_float(half_from_float(values[i].f));
 }
@@ -94,20 +94,34 @@ static void multiply_matrices(const Group *group, Type type, int leader) {
 
 // One instruction.
 
+// A loop for each row, since most of the time is spent here. An absent operand reads the first.
 static void run_op(const Group *group, const Operation *operation, const Active *active) {
-    Register sources[3], result = group->registers[group->at];
-    for (int i = 0; i < 3; i++)
-        sources[i] = group->registers[operation->operands[operation->operands[i] == NO_VALUE ? 0 : i]];
-    for (int i = 0; i < active->count; i++) {
-        int thread = active->threads[i];
-        Scalar *lanes = result.data + thread * result.stride, values[3];
-        for (int lane = 0; lane < result.lanes; lane++) {
-            for (int k = 0; k < 3; k++)
-                values[k] = sources[k].data[thread * sources[k].stride + (sources[k].lanes > 1 ? lane : 0)];
-            lanes[lane] = op_evaluate((Op)operation->index, values);
-        }
-        round_if_half(operation->type, lanes, result.lanes);
+    Register from[3], to = group->registers[group->at];
+    for (int k = 0; k < 3; k++)
+        from[k] = group->registers[operation->operands[operation->operands[k] == NO_VALUE ? 0 : k]];
+#define OPERAND(k, T) from[k].data[thread * from[k].stride + (from[k].lanes > 1 ? lane : 0)].SCALAR_MEMBER_##T
+#define ROW(id, name, R, A, B, C, flags, expression, spelling) \
+    case OP_##id: \
+        for (int lane = 0; lane < to.lanes; lane++) { \
+            for (int i = 0; i < active->count; i++) { \
+                int thread = active->threads[i]; \
+                SCALAR_C_TYPE_##A a = OPERAND(0, A); \
+                SCALAR_C_TYPE_##B b = OPERAND(1, B); \
+                SCALAR_C_TYPE_##C c = OPERAND(2, C); \
+                (void)b, (void)c; \
+                to.data[thread * to.stride + lane].SCALAR_MEMBER_##R = (expression); \
+            } \
+        } \
+        break;
+    switch (operation->index) {
+        SCALAR_OPS(ROW)
+    default:
+        break;
     }
+#undef ROW
+#undef OPERAND
+    for (int i = 0; operation->type.scalar == SCALAR_HALF && i < active->count; i++)
+        round_if_half(operation->type, to.data + active->threads[i] * to.stride, to.lanes);
 }
 
 static int index_below(const Group *group, int position, int thread, int end) {
