@@ -69,6 +69,15 @@ static void check_ranges(Checker *checker, const Frame *frame, int index) {
                 "its range in the model, or give --range or --calibrate",
                 index, input->name, seen.range[0], seen.range[1], input->range[0], input->range[1]));
     }
+    for (int i = 0; i < checker->graph->parameters.count; i++) {
+        const Parameter *parameter = &checker->graph->parameters.items[i];
+        const float *range = parameter->range, *values = frame->parameters + parameter->offset;
+        for (int k = 0; range[0] < range[1] && k < parameter->count; k++)
+            if (values[k] != parameter->defaults[k] && (values[k] < range[0] || values[k] > range[1]))
+                checker->verdict.warning =
+                    arena_printf(checker->context, "parameter '%s' is %g, but the kernels were compiled for %g to %g",
+                                 parameter->name, values[k], range[0], range[1]);
+    }
 }
 
 // The interpreter's side.

@@ -51,6 +51,7 @@ typedef struct {
     int frames; // that were run: a check stops after the first that fails
     LIST(Measurement) measurements;
     StringList failures; // none if the check passed
+    const char *warning; // or NULL
     Culprit culprit;
 } Verdict;
 

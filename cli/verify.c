@@ -201,6 +201,8 @@ int command_verify(Context *context, const Options *options) {
                                                : compile_hlsl(context, options, &check, target);
 
     Verdict verdict = check_program(context, &check);
+    if (verdict.warning)
+        fprintf(stderr, "warning: %s; widen its range in the model\n", verdict.warning);
     if (options->json)
         print_json(context, &check, target, &verdict);
     else

@@ -325,6 +325,9 @@ static void data_outside_its_range_fails(void **state) {
                     "input 'x' needs a range of 0 to 7, but the kernels were compiled for 0 to 1");
     assert_exit(RUN_KILN(context, "verify", model, input, "--range", "0:8"), 0);
     assert_exit(RUN_KILN(context, "verify", model, input, "--calibrate", input), 0);
+    model = write_text(context, folder, "blend.json", blend_model);
+    assert_contains(assert_exit(RUN_KILN(context, "verify", model, "--size", "9x7", "--set", "keep=0.9"), 0).err,
+                    "warning: parameter 'keep' is 0.9, but the kernels were compiled for 0.2 to 0.8");
 }
 
 static void a_compiled_folder_is_checked_as_it_is(void **state) {
