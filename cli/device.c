@@ -95,7 +95,10 @@ static Device *open_instance(Context *context, bool validate) {
     if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
         fail(context, NOWHERE, "there is no Vulkan driver: install your GPU's, or Mesa's lavapipe");
     if (result == VK_ERROR_LAYER_NOT_PRESENT)
-        fail(context, NOWHERE, "the Vulkan validation layers (%s) are not installed", validation_layer);
+        fail(context, NOWHERE,
+             "the Vulkan validation layers (%s) are not installed, or cannot be loaded: VK_LOADER_DEBUG=error shows "
+             "which",
+             validation_layer);
     device_check(device, result, "start Vulkan");
     device->handles.instance = instance;
 #define LOAD(name) device->vk.name = DEVICE_FUNCTION(device, vk##name);

@@ -288,11 +288,20 @@ static void read_kept_schedule(Context *context, void *argument) {
     reading->schedule = schedule_read(context, reading->flow, reading->kept->schedule_path);
 }
 
+// Of the latest failure, without its place, its advice and its quoted line.
+static const char *first_sentence(Context *context) {
+    const char *mark = strstr(context_error(context), "error: "), *cause = mark ? mark + strlen("error: ") : "";
+    char *sentence = arena_printf(context, "%.*s", (int)strcspn(cause, "\n"), cause), *stop = strstr(sentence, ". ");
+    if (stop)
+        *stop = 0;
+    return sentence;
+}
+
 static Program *compile_kept(Context *context, const Dataflow *flow, const CompileOptions *options) {
     KeptSchedule reading = {flow, options->kept};
     if (!context_try(context, read_kept_schedule, &reading))
         refuse_to_keep(context, options->kept,
-                       arena_printf(context, "their schedule does not fit the model (%s)", context_error(context)));
+                       arena_printf(context, "their schedule does not fit the model (%s)", first_sentence(context)));
     Program *program = compile_schedule(context, flow->imported, reading.schedule, options);
     if (strcmp(program->plan.fingerprint, options->kept->fingerprint) != 0)
         refuse_to_keep(

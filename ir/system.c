@@ -98,8 +98,10 @@ void file_write(Context *context, const char *path, const void *data, size_t siz
 }
 
 void folder_create(Context *context, const char *path) {
-    for (int length = 1; path[length - 1]; length++) {
-        if (path[length] && path[length] != '/')
+    // The server in \\server\share is not a folder.
+    int start = strspn(path, "\\") == 2 ? 2 + (int)strcspn(path + 2, SEPARATORS) : 0;
+    for (int length = start && path[start] ? start + 1 : 1; path[length - 1]; length++) {
+        if (!strchr(SEPARATORS, path[length]))
             continue;
         const char *folder = arena_printf(context, "%.*s", length, path);
         int cause = system_make_folder(folder) ? 0 : errno;

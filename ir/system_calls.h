@@ -7,6 +7,12 @@
 
 #include <stdio.h>
 
+#ifdef _WIN32
+#define SEPARATORS "/\\"
+#else
+#define SEPARATORS "/"
+#endif
+
 typedef struct {
     enum { PATH_MISSING, PATH_FILE, PATH_FOLDER, PATH_OTHER } kind;
     uint64_t size;
