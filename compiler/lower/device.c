@@ -98,7 +98,8 @@ int device_filter(Lowering *lower, int value, int channel, int u, int v) {
     int result = emit_extract(emitter, texel, channel % 4);
     if (lower_stage(lower, value)->kind != STAGE_STATE)
         return result;
-    int valid = emit_binary(emitter, OP_ILT, emit_int(emitter, 0), frame_extent(lower, stage, 0, false));
+    int width = frame_extent(lower, stage, 0, false);
+    int valid = emit_binary(emitter, OP_ILT, emit_int(emitter, 0), width);
     return emit_mask(emitter, valid, result);
 }
 
@@ -122,8 +123,10 @@ static int evaluate_texel(Lowering *lower, int value, int layer, Point point) {
 
 static int srgb_from_linear(Emitter *emitter, int linear) {
     int toe = emit_float(emitter, 0.0031308f);
-    int power = emit_binary(emitter, OP_POW, emit_binary(emitter, OP_MAX, linear, toe), emit_float(emitter, 1 / 2.4f));
-    int curve = emit_ternary(emitter, OP_FMA, power, emit_float(emitter, 1.055f), emit_float(emitter, -0.055f));
+    int exponent = emit_float(emitter, 1 / 2.4f);
+    int power = emit_binary(emitter, OP_POW, emit_binary(emitter, OP_MAX, linear, toe), exponent);
+    int offset = emit_float(emitter, -0.055f);
+    int curve = emit_ternary(emitter, OP_FMA, power, emit_float(emitter, 1.055f), offset);
     int line = emit_binary(emitter, OP_MUL, linear, emit_float(emitter, 12.92f));
     return emit_ternary(emitter, OP_SELECT, emit_binary(emitter, OP_LE, linear, toe), line, curve);
 }

@@ -37,7 +37,8 @@ static bool is_at_home(const Lowering *lower, const Value *value) {
 }
 
 static int reflect(Emitter *emitter, int coordinate, int extent) {
-    int period = emit_binary(emitter, OP_IMAX, emit_affine(emitter, extent, 2, -2), emit_int(emitter, 1));
+    int one = emit_int(emitter, 1);
+    int period = emit_binary(emitter, OP_IMAX, emit_affine(emitter, extent, 2, -2), one);
     int distance = emit_binary(emitter, OP_IMAX, coordinate, emit_affine(emitter, coordinate, -1, 0));
     int laps = emit_binary(emitter, OP_UDIV, distance, period);
     int phase = emit_subtract(emitter, distance, emit_binary(emitter, OP_IMUL, laps, period));

@@ -55,8 +55,8 @@ static int ring_row(Lowering *lower, const Value *value, int y) {
     int rows = interval_length(value->held[1]);
     if (value->remapped && value->step != lower->step) {
         int oldest = emit_affine(emitter, lower->turn, value->scale[1], value->held[1].low);
-        y = emit_add(emitter, oldest,
-                     emit_clamp(emitter, emit_subtract(emitter, y, oldest), emit_int(emitter, rows - value->scale[1])));
+        int kept = emit_int(emitter, rows - value->scale[1]);
+        y = emit_add(emitter, oldest, emit_clamp(emitter, emit_subtract(emitter, y, oldest), kept));
     }
     return emit_modulo(emitter, y, rows);
 }
@@ -74,8 +74,8 @@ int home_column(Lowering *lower, int index, int x) {
     if (!value->interleaved)
         return column;
     int padding = value->group_pitch - group * value->packing.planes;
-    return emit_add_scaled(emitter, emit_affine(emitter, column, value->packing.planes, 0),
-                           emit_divide(emitter, column, group), padding);
+    int groups = emit_divide(emitter, column, group);
+    return emit_add_scaled(emitter, emit_affine(emitter, column, value->packing.planes, 0), groups, padding);
 }
 
 static int shared_element(Lowering *lower, int index, int plane, Point point) {

@@ -43,8 +43,8 @@ static void find_own_step(Lowering *lower, Matrices *matrices) {
         const Step *step = &lower->fusion->steps.items[i];
         if (step->anchor < 0)
             continue;
-        int reached = emit_binary(emitter, OP_ILT, emit_int(emitter, step->first_subgroup - 1),
-                                  emit_builtin(emitter, BUILTIN_SUBGROUP));
+        int subgroup = emit_builtin(emitter, BUILTIN_SUBGROUP);
+        int reached = emit_binary(emitter, OP_ILT, emit_int(emitter, step->first_subgroup - 1), subgroup);
         const int values[3] = {i, step->first_turn, step->last_turn - step->first_turn + 1};
         for (int k = 0; k < 3; k++)
             *results[k] = step->first_subgroup
@@ -78,7 +78,8 @@ static void find_plain_turns(Lowering *lower, Matrices *matrices) {
         }
     }
     matrices->plain_turns[0] = first;
-    matrices->plain_turns[1] = emit_binary(emitter, OP_IMAX, emit_subtract(emitter, end, first), emit_int(emitter, 0));
+    int zero = emit_int(emitter, 0);
+    matrices->plain_turns[1] = emit_binary(emitter, OP_IMAX, emit_subtract(emitter, end, first), zero);
 }
 
 static int is_among(Lowering *lower, const int turns[2]) {
@@ -201,7 +202,8 @@ static int map_entries(Lowering *lower, Epilogue *epilogue) {
     emitter->label = lower->labels[epilogue->value];
     int result = emit_variable(emitter, epilogue->results[value->links.items[0].value]);
     int length = emit(emitter, CODE_MATRIX_LENGTH, TYPE_OF(SCALAR_INT, 1), 0, OPERANDS(result));
-    epilogue->entry = emit_loop(emitter, emit_int(emitter, 0), length, emit_int(emitter, 1), true);
+    int one = emit_int(emitter, 1);
+    epilogue->entry = emit_loop(emitter, emit_int(emitter, 0), length, one, true);
     Type type = TYPE_OF(stage->half_maths ? SCALAR_HALF : SCALAR_FLOAT, 1);
     int entry = evaluate_code(lower, epilogue->value, stage->map.results[0], type, entry_leaf, epilogue,
                               evaluate_new_values(lower, &stage->map));
@@ -294,11 +296,12 @@ static void clear_row(Lowering *lower, const Matrices *matrices, const Step *ste
     Share share = find_share(lower, matrices, step);
     int width = profile->matrix[0] * lower->fusion->kernel->pixels_per_row, planes = layout->part_channels / 8;
     int left = emit_affine(emitter, share.tile, width, step->region[0].low);
-    Point first = point_at(emit_add_scaled(emitter, left, lower->origin[0], value->scale[0]),
-                           emit_add_scaled(emitter, y, lower->origin[1], value->scale[1]));
+    int first_row = emit_add_scaled(emitter, y, lower->origin[1], value->scale[1]);
+    Point first = point_at(emit_add_scaled(emitter, left, lower->origin[0], value->scale[0]), first_row);
     emit_if(emitter, share.active);
-    int item = emit_loop(emitter, emit_builtin(emitter, BUILTIN_LANE), emit_int(emitter, width * planes),
-                         emit_int(emitter, profile->subgroup_size), false);
+    int lanes = emit_int(emitter, profile->subgroup_size);
+    int items = emit_int(emitter, width * planes);
+    int item = emit_loop(emitter, emit_builtin(emitter, BUILTIN_LANE), items, lanes, false);
     int parts[2];
     emit_split(emitter, item, planes, parts);
     Point pixel = point_at(emit_add(emitter, first.at[0], parts[1]), first.at[1]);

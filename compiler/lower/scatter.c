@@ -58,8 +58,8 @@ static void exchange(Lowering *lower, int value, int *partials, const int *dista
     for (int i = 0; i < count; i++) {
         if (!distances[i])
             continue;
-        int other =
-            emit_clamp(emitter, emit_affine(emitter, lower->thread, 1, distances[i]), emit_int(emitter, threads));
+        int thread_count = emit_int(emitter, threads);
+        int other = emit_clamp(emitter, emit_affine(emitter, lower->thread, 1, distances[i]), thread_count);
         int word = memory < 0
                        ? emit(emitter, CODE_SHUFFLE, TYPE_OF(SCALAR_WORD, 1), 0,
                               OPERANDS(emit_pack(emitter, partials[i]), other))

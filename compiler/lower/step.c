@@ -123,9 +123,10 @@ void step_emit_rows(Lowering *lower, int top, int height, int thread) {
         emit_cell(lower, locate_cell(lower, step, index, top, height));
         if (loops || guarded)
             emit_end(emitter);
-        if (prefetch)
+        if (prefetch) {
+            int ahead = emit_affine(emitter, top, 1, lower->fusion->kernel->prefetch * height);
             issue_loads(lower,
-                        locate_cell(lower, step, guarded ? emit_clamp(emitter, index, end) : index,
-                                    emit_affine(emitter, top, 1, lower->fusion->kernel->prefetch * height), height));
+                        locate_cell(lower, step, guarded ? emit_clamp(emitter, index, end) : index, ahead, height));
+        }
     }
 }

@@ -44,7 +44,8 @@ static void add_word(Lowering *lower, Type type, float first, float second) {
 // Word `word` after element `base`.
 static int load_word(Lowering *lower, Type type, int base, int word) {
     Emitter *emitter = lower->emitter;
-    int element = emit_load(emitter, weights_memory(lower), emit_affine(emitter, base, 1, word / 4), NO_VALUE);
+    int index = emit_affine(emitter, base, 1, word / 4);
+    int element = emit_load(emitter, weights_memory(lower), index, NO_VALUE);
     return emit_unpack(emitter, emit_extract(emitter, element, word % 4), type);
 }
 
