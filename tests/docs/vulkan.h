@@ -10,7 +10,7 @@ VkImage color_image, output_image;
 VkExtent2D display;
 uint32_t max_render_width;
 uint64_t frame_number;
-VkBool32 camera_was_cut, has_cooperative_matrix_extension;
+VkBool32 camera_was_cut;
 float jitter_x, jitter_y;
 
 const kiln_plan *plan, *chosen;
