@@ -35,20 +35,32 @@ static void split_name(ImageFile *file, const char *name) {
     }
 }
 
-Image image_read(Context *context, const char *name, TensorLayout layout) {
-    ImageFile file = {context, context_child(context), .layout = layout};
-    split_name(&file, name);
-    file.bytes = file_read(file.scratch, file.where.file, NOWHERE);
+typedef struct {
+    ImageFile file;
+    Image image;
+} Reading;
+
+static void decode(Context *context, void *argument) {
+    Reading *reading = argument;
+    ImageFile *file = &reading->file;
+    file->bytes = file_read(file->scratch, file->where.file, NOWHERE);
     for (int kind = 0; kind < COUNT_OF(codecs); kind++) {
-        if (strncmp(file.bytes.data, codecs[kind].magic, strlen(codecs[kind].magic)) == 0) {
-            Image image = codecs[kind].decode(&file);
-            image.kind = (ImageKind)kind;
-            context_destroy(file.scratch);
-            return image;
+        if (strncmp(file->bytes.data, codecs[kind].magic, strlen(codecs[kind].magic)) == 0) {
+            reading->image = codecs[kind].decode(file);
+            reading->image.kind = (ImageKind)kind;
+            return;
         }
     }
-    fail(context, file.where, "%s",
-         file.bytes.size ? "this is not a PNG, JPEG, EXR or .npy file" : "the file is empty");
+    fail(context, file->where, "%s",
+         file->bytes.size ? "this is not a PNG, JPEG, EXR or .npy file" : "the file is empty");
+}
+
+Image image_read(Context *context, const char *name, TensorLayout layout) {
+    Reading reading = {{context, context_child(context), .layout = layout}};
+    split_name(&reading.file, name);
+    context_reading(context, reading.file.where.file, decode, &reading);
+    context_destroy(reading.file.scratch);
+    return reading.image;
 }
 
 ImageKind image_kind_to_write(Context *context, const char *path, int channels) {

@@ -8,7 +8,7 @@
 
 #include <jerror.h>
 
-enum { QUALITY = 95, EXIF_MARKER = JPEG_APP0 + 1, ORIENTATION_TAG = 0x112, EXIF_ENTRY_BYTES = 12 };
+enum { MAX_SCANS = 100, QUALITY = 95, EXIF_MARKER = JPEG_APP0 + 1, ORIENTATION_TAG = 0x112, EXIF_ENTRY_BYTES = 12 };
 
 typedef struct {
     struct jpeg_error_mgr manager;
@@ -28,6 +28,13 @@ static void on_message(j_common_ptr codec, int level) {
     if (level < 0 &&
         (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
         on_error(codec);
+}
+
+// A scan of a few bytes can take a pass over the whole picture. Encoders write about ten.
+static void on_progress(j_common_ptr codec) {
+    const ImageFile *file = ((const Errors *)codec->err)->file;
+    if (((j_decompress_ptr)codec)->input_scan_number > MAX_SCANS)
+        fail(file->context, file->where, "the JPEG file has more than %d scans", MAX_SCANS);
 }
 
 static void destroy_codec(void *codec) {
@@ -69,6 +76,7 @@ static int find_orientation(jpeg_saved_marker_ptr marker) {
 Image decode_jpeg(const ImageFile *file) {
     j_decompress_ptr codec = allocate_codec(file, sizeof *codec);
     jpeg_create_decompress(codec);
+    codec->progress = COPY(file->scratch, struct jpeg_progress_mgr, &(struct jpeg_progress_mgr){on_progress}, 1);
     jpeg_mem_src(codec, (const unsigned char *)file->bytes.data, file->bytes.size);
     jpeg_save_markers(codec, EXIF_MARKER, 0xffff);
     jpeg_read_header(codec, TRUE);
@@ -76,6 +84,9 @@ Image decode_jpeg(const ImageFile *file) {
         fail(file->context, file->where, "the JPEG file is neither grey nor RGB; convert CMYK to RGB");
     int channels = codec->num_components, width = (int)codec->image_width, height = (int)codec->image_height;
     image_check_size(file, channels, width, height);
+    // Huffman codes take at least a bit for each block of 8x8.
+    if (!codec->arith_code && (size_t)width * height / 64 / 8 > file->bytes.size)
+        fail(file->context, file->where, "the file is too short for a JPEG of %dx%d", width, height);
     int orientation = find_orientation(codec->marker_list);
     bool transposed = orientation > 4;
     bool from_right = strchr("2378", '0' + orientation), from_bottom = strchr("3467", '0' + orientation);

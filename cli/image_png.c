@@ -28,6 +28,9 @@ Image decode_png(const ImageFile *file) {
     check(file, spng_set_png_buffer(codec, file->bytes.data, file->bytes.size));
     check(file, spng_get_ihdr(codec, &header));
     image_check_size(file, 4, header.width, header.height);
+    // Deflate makes at most 1032 bytes of one.
+    if ((uint64_t)header.width * header.height * header.bit_depth / 8 / 1032 > file->bytes.size)
+        fail(file->context, file->where, "the file is too short for a PNG of %ux%u", header.width, header.height);
     struct spng_trns transparency;
     int error = spng_get_trns(codec, &transparency);
     check(file, error == SPNG_ECHUNKAVAIL ? 0 : error);

@@ -7,11 +7,30 @@
 #include <stdlib.h>
 #include <string.h>
 
+// Under AddressSanitizer each allocation is a block of its own, and the block's header and the spare room of a list
+// are out of bounds. So the arena hides no overflow.
+#if ADDRESS_SANITIZED
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+#endif
+
+#define LABEL "error: "
+
 enum { BLOCK_BYTES = 64 * 1024, MESSAGE_BYTES = 8192, QUOTED_BYTES = 160 };
 
+// MSVC has no max_align_t.
+typedef union {
+    long double number;
+    long long integer;
+    void *pointer;
+} Aligned;
+
+// The leak checker follows no pointer in poisoned memory, so `next` is not next to the data.
 typedef struct Block {
     struct Block *next;
-    max_align_t data[];
+    Aligned guard[1], data[];
 } Block;
 
 typedef struct Deferred {
@@ -25,6 +44,7 @@ typedef struct {
     jmp_buf *handler;
     char message[MESSAGE_BYTES];
     size_t length;
+    bool has_file;
 } Failure;
 
 struct Context {
@@ -98,6 +118,14 @@ bool context_try(Context *context, void (*job)(Context *, void *), void *argumen
     return true;
 }
 
+void context_reading(Context *context, const char *file, void (*job)(Context *, void *), void *argument) {
+    if (context_try(context, job, argument))
+        return;
+    if (!context->failure->has_file)
+        fail(context, (Location){file}, "%s", context->failure->message + strlen(LABEL));
+    fail_again(context);
+}
+
 const char *context_error(const Context *context) {
     return context->failure->message;
 }
@@ -148,14 +176,14 @@ static void quote_line(Failure *failure, Location where) {
 
 void fail(Context *context, Location where, const char *format, ...) {
     // The arguments may point into the previous message, so the new one is composed apart.
-    Failure composed = {.handler = context->failure->handler};
+    Failure composed = {.handler = context->failure->handler, .has_file = where.file};
     if (where.file && where.line && where.column)
         say(&composed, "%s:%d:%d: ", where.file, where.line, where.column);
     else if (where.file && where.line)
         say(&composed, "%s:%d: ", where.file, where.line);
     else if (where.file)
         say(&composed, "%s: ", where.file);
-    say(&composed, "error: ");
+    say(&composed, LABEL);
     if (where.part)
         say(&composed, "%s: ", where.part);
     va_list arguments;
@@ -164,6 +192,10 @@ void fail(Context *context, Location where, const char *format, ...) {
     va_end(arguments);
     if (where.source && where.line && where.column)
         quote_line(&composed, where);
+    // A message quotes users' files, whose bytes must not steer a terminal.
+    for (char *at = composed.message; *at; at++)
+        if (((unsigned char)*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f)
+            *at = '?';
     *context->failure = composed;
     fail_again(context);
 }
@@ -195,13 +227,16 @@ static char *add_block(Context *context, size_t bytes) {
         fail(context, NOWHERE, "out of memory (%zu bytes)", bytes);
     block->next = context->blocks;
     context->blocks = block;
+    ASAN_POISON_MEMORY_REGION(block->guard, sizeof block->guard);
     return (char *)block->data;
 }
 
 void *arena_allocate(Context *context, size_t count, size_t size) {
     if (size && count > SIZE_MAX / 2 / size)
         fail(context, NOWHERE, "out of memory");
-    size_t bytes = (count * size / sizeof(max_align_t) + 1) * sizeof(max_align_t);
+    if (ADDRESS_SANITIZED)
+        return add_block(context, count * size);
+    size_t bytes = (count * size / sizeof(Aligned) + 1) * sizeof(Aligned);
     if (bytes > BLOCK_BYTES / 4)
         return add_block(context, bytes);
     if (bytes > context->free_bytes) {
@@ -234,13 +269,17 @@ char *arena_printf(Context *context, const char *format, ...) {
 }
 
 void *list_reserve(Context *context, void *items, int count, int *capacity, size_t size) {
-    if (count < *capacity)
-        return items;
-    if (count > INT_MAX / 2)
-        fail(context, NOWHERE, "out of memory");
-    *capacity = count < 4 ? 8 : 2 * count;
-    void *grown = arena_allocate(context, (size_t)*capacity, size);
-    if (count)
-        memcpy(grown, items, (size_t)count * size);
-    return grown;
+    size_t used = (size_t)count * size;
+    if (count >= *capacity) {
+        if (count > INT_MAX / 2)
+            fail(context, NOWHERE, "out of memory");
+        *capacity = count < 4 ? 8 : 2 * count;
+        char *grown = arena_allocate(context, (size_t)*capacity, size);
+        if (count)
+            memcpy(grown, items, used);
+        ASAN_POISON_MEMORY_REGION(grown + used, (size_t)*capacity * size - used);
+        items = grown;
+    }
+    ASAN_UNPOISON_MEMORY_REGION((char *)items + used, size);
+    return items;
 }

@@ -7,10 +7,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __GNUC__
+#if defined __MINGW32__ && !defined __clang__ // there, `printf` means Microsoft's, without %zu
+#define PRINTF_LIKE(format_index, first) __attribute__((format(gnu_printf, format_index, first)))
+#elif defined __GNUC__
 #define PRINTF_LIKE(format_index, first) __attribute__((format(printf, format_index, first)))
 #else
 #define PRINTF_LIKE(format_index, first)
+#endif
+
+// 1 under AddressSanitizer, which gcc and MSVC announce in one way and clang in another.
+#ifdef __has_feature
+#define ADDRESS_SANITIZED __has_feature(address_sanitizer)
+#elif defined __SANITIZE_ADDRESS__
+#define ADDRESS_SANITIZED 1
+#else
+#define ADDRESS_SANITIZED 0
 #endif
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
@@ -35,6 +46,8 @@ void context_destroy(Context *context);
 
 // Calls `job`, and returns false if it failed. Calls may nest.
 bool context_try(Context *context, void (*job)(Context *, void *), void *argument);
+// Calls `job`. A failure that names no file, as when memory runs out, is passed on as one in `file`.
+void context_reading(Context *context, const char *file, void (*job)(Context *, void *), void *argument);
 // The latest failure, as "file:line:column: error: cause", without a final newline.
 const char *context_error(const Context *context);
 _Noreturn void fail(Context *context, Location where, const char *format, ...) PRINTF_LIKE(3, 4);

@@ -4,7 +4,12 @@
 
 Graph *graph_create(Context *context, const char *name) {
     Graph *graph = NEW(context, Graph, 1);
-    *graph = (Graph){.context = context, .name = name, .rendering = USUAL_RENDERING, .names = {context}};
+    *graph = (Graph){.context = context,
+                     .name = name,
+                     .rendering = USUAL_RENDERING,
+                     .names = {context},
+                     .known = {context},
+                     .spare_nodes = -1};
     for (int base = 0; base < BASE_COUNT; base++)
         graph->padding[base][0] = graph->padding[base][1] = (Padding){1, 0};
     return graph;
@@ -43,10 +48,15 @@ static int add_finite(Graph *graph, const char *name, int source) {
     return stage;
 }
 
+static void claim_name(Graph *graph, const char *role, const char *name) {
+    const char *key = suffixed(graph, role, name);
+    if (table_get(&graph->known, key, strlen(key)) >= 0)
+        fail(graph->context, graph->where, "there are two %s named '%s'", role, name);
+    table_set(&graph->known, key, strlen(key), 0);
+}
+
 int graph_add_input(Graph *graph, Input input) {
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (strcmp(graph->inputs.items[i].name, input.name) == 0)
-            fail(graph->context, graph->where, "there are two inputs named '%s'", input.name);
+    claim_name(graph, "inputs", input.name);
     if (input.range[0] == input.range[1]) {
         input.range[0] = 0;
         input.range[1] = 1;
@@ -134,28 +144,20 @@ void graph_bind_state(Graph *graph, int state, int source, Format format) {
              declared.channels, from.name, from.channels);
     graph_join_grids(graph, declared.grid, from.grid);
     // States of different ages share one stage, and so one ring of images.
-    const char *name = suffixed(graph, from.name, arena_printf(graph->context, "%s.kept", format_name(format)));
-    int kept = -1;
-    for (int i = 0; i < graph->stages.count; i++) {
-        const Stage *other = graph_stage(graph, i);
-        if (other->kind != STAGE_STATE || other->state.source < 0)
-            continue;
-        const Stage *candidate = graph_stage(graph, other->state.source);
-        if (strcmp(candidate->name, name) == 0 && candidate->kind == STAGE_MAP &&
-            candidate->map.nodes[0].stage == source)
-            kept = other->state.source;
-    }
-    if (kept < 0)
+    const int key[] = {source, format};
+    int kept = table_get(&graph->known, key, sizeof key);
+    if (kept < 0) {
+        const char *name = suffixed(graph, from.name, arena_printf(graph->context, "%s.kept", format_name(format)));
         kept = format == FORMAT_FLOAT32 ? add_finite(graph, name, source)
                                         : computed(graph, name, layer_round(graph, name, source, format));
+        table_set(&graph->known, key, sizeof key, kept);
+    }
     graph->stages.items[state].state.source = kept;
     graph->stages.items[state].format = graph_stage(graph, kept)->format;
 }
 
 void graph_add_output(Graph *graph, Output output) {
-    for (int i = 0; i < graph->outputs.count; i++)
-        if (strcmp(graph->outputs.items[i].name, output.name) == 0)
-            fail(graph->context, graph->where, "there are two outputs named '%s'", output.name);
+    claim_name(graph, "outputs", output.name);
     const char *name = suffixed(graph, output.name, format_name(output.format));
     output.stage = computed(graph, name, layer_round(graph, name, output.stage, output.format));
     APPEND(graph->context, graph->outputs, output);

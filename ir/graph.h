@@ -16,6 +16,8 @@ enum {
     MAX_STAGES = 16384,
     MAX_CHANNELS = 1024,
     MAX_MAP_NODES = 65536,
+    MAX_MODEL_NODES = 1 << 20, // in all the maps that one import builds
+    MAX_NAME_BYTES = 4096,
     MAX_KERNEL_SIDE = 64, // of a convolution
     MAX_OFFSET = 4096,    // of a read, and of padding
     MAX_STATE_AGE = 8,
@@ -179,6 +181,8 @@ typedef struct {
     const char *fixed_cause;        // why, for errors
     LIST(const char *) files;       // everything that import read
     Table names;                    // stage name -> stage
+    Table known;                    // for the builders: the names of inputs and outputs, and what state keeps
+    int spare_nodes;                // how many more map nodes may be built; negative if there is no limit
     Location where;                 // importers keep this current: new stages and the builders' errors use it
 } Graph;
 

@@ -32,6 +32,10 @@ static int intern(MapBuilder *builder, Node node) {
     if (builder->nodes.count == MAX_MAP_NODES)
         fail(builder->scratch, builder->graph->where, "a layer's per-pixel code unrolls to more than %d operations",
              MAX_MAP_NODES);
+    if (!builder->graph->spare_nodes)
+        fail(builder->scratch, builder->graph->where, "the model's layers unroll to more than %d operations in all",
+             MAX_MODEL_NODES);
+    builder->graph->spare_nodes -= builder->graph->spare_nodes > 0;
     table_set(&builder->known, &node, sizeof node, builder->nodes.count);
     APPEND(builder->scratch, builder->nodes, node);
     return builder->nodes.count - 1;

@@ -15,8 +15,16 @@ uint64_t hash_extend(uint64_t hash, const void *bytes, size_t size) {
     return hash;
 }
 
+// Eight bytes at a time, since most keys are a map's nodes. Nothing depends on the order of a table.
 static uint32_t hash_bytes(const void *key, size_t size) {
-    uint64_t hash = hash_extend(HASH_START, key, size);
+    uint64_t hash = HASH_START, word;
+    size_t at = 0;
+    for (; size - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, (const char *)key + at, sizeof word);
+        hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+        hash ^= hash >> 32;
+    }
+    hash = hash_extend(hash, (const char *)key + at, size - at);
     return (uint32_t)(hash ^ (hash >> 32));
 }
 

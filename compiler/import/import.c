@@ -5,11 +5,9 @@
 #include "compiler/import/onnx.h"
 #include "compiler/import/upscaler.h"
 
-static Graph *import(Context *context, const char *path, Learned *learned) {
-    path = arena_printf(context, "%s", path);
-    Graph *graph = graph_create(context, path_stem(context, path));
-    graph->learned = learned;
-    graph->where = (Location){path};
+static void read_model(Context *context, void *argument) {
+    Graph *graph = argument;
+    const char *path = graph->where.file;
     if (path_has_extension(path, ".json")) {
         const Json *root = template_read_file(graph, path);
         if (upscaler_is_described(root))
@@ -21,6 +19,16 @@ static Graph *import(Context *context, const char *path, Learned *learned) {
     } else {
         fail(context, graph->where, "a model is a .json or an .onnx file");
     }
+}
+
+static Graph *import(Context *context, const char *path, Learned *learned) {
+    path = arena_printf(context, "%s", path);
+    Graph *graph = graph_create(context, path_stem(context, path));
+    graph->learned = learned;
+    graph->where = (Location){path};
+    graph->spare_nodes = MAX_MODEL_NODES;
+    context_reading(context, path, read_model, graph);
+    graph->spare_nodes = -1;
     graph->where = (Location){path};
     graph_verify(graph);
     return graph;

@@ -48,7 +48,7 @@ static size_t string_length(const Reader *reader, const char *text, size_t start
 static void scan(Reader *reader, char *text) {
     static const char spaces[] = " \t\r\n";
     size_t line_start = 0;
-    int line = 1, depth = 0;
+    int line = 1, depth = 0, keys = 0;
     char previous = 0;
     for (size_t at = 0, length; text[at]; at += length) {
         char first = text[at];
@@ -67,6 +67,9 @@ static void scan(Reader *reader, char *text) {
         depth += (first == '[' || first == '{') - (first == ']' || first == '}');
         if (depth > MAX_JSON_DEPTH)
             fail(reader->context, locate(reader, at), "JSON may nest at most %d levels deep", MAX_JSON_DEPTH);
+        keys += first == ':' && previous == '"';
+        if (reader->starts.count - keys > MAX_JSON_VALUES)
+            fail(reader->context, locate(reader, at), "JSON may hold at most %d values", MAX_JSON_VALUES);
         if (!strchr(",:]}", first)) {
             if (!strchr("\"[{-0123456789tfn", first))
                 fail(reader->context, locate(reader, at),
@@ -106,6 +109,7 @@ static void convert(Reader *reader, const cJSON *item, Json *value) {
     value->number = value->kind == JSON_BOOL ? cJSON_IsTrue(item) : item->valuedouble;
     if (value->kind == JSON_STRING)
         value->text = arena_printf(context, "%s", item->valuestring);
+    value->size = 1 + (value->text ? (int)strlen(value->text) / 64 : 0);
     if (!item->child)
         return;
     Json *items = NEW(context, Json, cJSON_GetArraySize(item));
@@ -124,6 +128,7 @@ static void convert(Reader *reader, const cJSON *item, Json *value) {
         }
         convert(reader, child, member);
         value->count++;
+        value->size += member->size;
     }
     value->items = items;
 }
@@ -132,9 +137,13 @@ static void release_document(void *document) {
     cJSON_Delete(document);
 }
 
-const Json *json_parse(Context *context, const char *file, Bytes text) {
-    if (text.size > MAX_JSON_BYTES)
+static void check_length(Context *context, const char *file, uint64_t bytes) {
+    if (bytes > MAX_JSON_BYTES)
         fail(context, (Location){file}, "JSON may be at most %d MiB long", MAX_JSON_BYTES >> 20);
+}
+
+const Json *json_parse(Context *context, const char *file, Bytes text) {
+    check_length(context, file, text.size);
     Reader reader = {context, context_child(context), file, text_from_utf8(context, file, text.data, text.size)};
     char *tidy = arena_printf(reader.scratch, "%s", reader.source);
     scan(&reader, tidy);
@@ -153,6 +162,7 @@ const Json *json_parse(Context *context, const char *file, Bytes text) {
 }
 
 const Json *json_read_file(Context *context, const char *path, Location named_at) {
+    check_length(context, path, file_size(path));
     return json_parse(context, path, file_read(context, path, named_at));
 }
 
@@ -177,11 +187,10 @@ static int find_word(const char *words, const char *word) {
     return -1;
 }
 
-// The closest of `words`, or else all of them, as the end of a message.
-static const char *alternatives(Context *context, const char *words, const char *word) {
+// The closest of `words`, as the end of a message. All are listed if none is close, or if `lists_all`.
+static const char *alternatives(Context *context, const char *words, const char *word, bool lists_all) {
     Spelling spelling = {word};
     Text all = {context};
-    text_printf(&all, "; expected");
     for (const char *at = words; *at;) {
         size_t length = strcspn(at, " ");
         const char *known = arena_printf(context, "%.*s", (int)length, at);
@@ -189,7 +198,10 @@ static const char *alternatives(Context *context, const char *words, const char 
         text_printf(&all, "%s %s", at == words ? "" : at[length] ? "," : " or", known);
         at += length + (at[length] == ' ');
     }
-    return spelling.best ? spelling_hint(context, &spelling) : all.data;
+    const char *hint = spelling_hint(context, &spelling);
+    return spelling.best && !lists_all
+               ? hint
+               : arena_printf(context, "%s%s%s", hint, *hint ? " The choices are" : "; expected", all.data);
 }
 
 void json_allow_keys(const Json *value, const char *keys) {
@@ -198,7 +210,7 @@ void json_allow_keys(const Json *value, const char *keys) {
         const Json *member = &value->items[i];
         if (find_word(keys, member->key) < 0)
             fail(value->context, member->key_where, "unknown key '%s'%s", member->key,
-                 alternatives(value->context, keys, member->key));
+                 alternatives(value->context, keys, member->key, false));
     }
 }
 
@@ -259,7 +271,7 @@ int json_choice(const Json *value, const char *words) {
     int index = find_word(words, json_string(value));
     if (index < 0)
         fail(value->context, value->where, "%s cannot be '%s'%s", subject(value), value->text,
-             alternatives(value->context, words, value->text));
+             alternatives(value->context, words, value->text, true));
     return index;
 }
 

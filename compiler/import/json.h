@@ -6,7 +6,7 @@
 #include "ir/system.h"
 #include "ir/text.h"
 
-enum { MAX_JSON_BYTES = 16 << 20, MAX_JSON_DEPTH = 64 };
+enum { MAX_JSON_BYTES = 16 << 20, MAX_JSON_DEPTH = 64, MAX_JSON_VALUES = 1 << 20 };
 
 typedef enum { JSON_NULL, JSON_BOOL, JSON_NUMBER, JSON_STRING, JSON_ARRAY, JSON_OBJECT } JsonKind;
 
@@ -20,6 +20,7 @@ typedef struct Json {
     const char *text;
     const struct Json *items; // of an array or an object, in the file's order
     int count;
+    int size; // as parsed: itself and the values in it, and one more for each 64 bytes of their text
 } Json;
 
 const Json *json_read_file(Context *context, const char *path, Location named_at);

@@ -3,7 +3,7 @@
 
 #include "compiler/import/spelling.h"
 
-enum { MAX_SOURCE_FILES = 256 };
+enum { MAX_SOURCE_FILES = 256, MAX_SYMBOLS = 4 * MAX_STAGES };
 
 Model model_begin(Graph *graph) {
     static const Scope top = {"", ""};
@@ -22,18 +22,28 @@ void model_define(Model *model, Symbol symbol) {
         fail(context, symbol.where, "the name '%s' is already used, on line %d", symbol.name, earlier->where.line);
     if (!symbol.name[0])
         fail(context, symbol.where, "a name cannot be empty");
+    if (model->symbols.count == MAX_SYMBOLS)
+        fail(context, symbol.where, "with its blocks written out, the model has more than %d names", MAX_SYMBOLS);
     table_set(&model->symbol_names, symbol.name, strlen(symbol.name), model->symbols.count);
     APPEND(context, model->symbols, symbol);
 }
 
+const char *model_name(const Json *name) {
+    if (strlen(json_string(name)) > MAX_NAME_BYTES)
+        fail(name->context, name->where, "a name may have at most %d bytes", MAX_NAME_BYTES);
+    return name->text;
+}
+
 Symbol model_symbol(const Model *model, const Json *name) {
     const char *text = json_string(name);
+    Context *scratch = context_child(name->context);
+    const Symbol *symbol = NULL;
+    for (const Scope *scope = model->scope; scope && !symbol; scope = scope->outer)
+        symbol = find_symbol(model, *scope->names ? arena_printf(scratch, "%s%s", scope->names, text) : text);
+    context_destroy(scratch);
+    if (symbol)
+        return *symbol;
     Spelling spelling = {arena_printf(name->context, "%s%s", model->scope->names, text)};
-    for (const Scope *scope = model->scope; scope; scope = scope->outer) {
-        const Symbol *symbol = find_symbol(model, arena_printf(name->context, "%s%s", scope->names, text));
-        if (symbol)
-            return *symbol;
-    }
     for (int i = 0; i < model->symbols.count; i++)
         spelling_offer(&spelling, model->symbols.items[i].name);
     fail(name->context, name->where, "no input, parameter, state or earlier layer is named '%s'%s", text,
@@ -103,7 +113,7 @@ static Symbol begin_entry(Model *model, const Json *entry, const char *keys) {
     json_allow_keys(entry, keys);
     const Json *name = json_get(entry, "name");
     model->graph->where = entry->where;
-    return (Symbol){name->where, -1, -1, json_string(name)};
+    return (Symbol){name->where, -1, -1, model_name(name)};
 }
 
 static void add_input(Model *model, const Json *entry) {
@@ -187,6 +197,7 @@ static void set_padding(Model *model, const Json *entry) {
 static void add_source_file(Model *model, const Json *name) {
     Context *context = model->graph->context;
     const char *path = model_file(name);
+    pixel_check_room(model->program, path, file_size(path));
     Bytes bytes = file_read(context, path, name->where);
     const char *text = text_from_utf8(context, path, bytes.data, bytes.size);
     APPEND(context, model->graph->files, path);

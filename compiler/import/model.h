@@ -3,6 +3,7 @@
 #define KILN_COMPILER_IMPORT_MODEL_H
 
 #include "compiler/import/json.h"
+#include "compiler/import/onnx.h"
 #include "compiler/import/pixel/pixel.h"
 #include "compiler/import/template.h"
 #include "compiler/import/weights.h"
@@ -42,6 +43,7 @@ typedef struct {
     Template constants;
     const Scope *scope;
     int block_uses;
+    OnnxBudget onnx_budget;
     Weights *weights; // NULL if the model names none
     PixelProgram *program;
     LIST(Symbol) symbols; // inputs, parameters, state and layers share their names
@@ -52,6 +54,8 @@ typedef struct {
 // With no names, weights, code or blocks.
 Model model_begin(Graph *graph);
 void model_define(Model *model, Symbol symbol);
+// A string that is to become a name, or a part of one.
+const char *model_name(const Json *name);
 // What a string names, in the innermost scope that has the name.
 Symbol model_symbol(const Model *model, const Json *name);
 int model_image(const Model *model, const Json *name);

@@ -3,7 +3,7 @@
 
 #include "compiler/import/spelling.h"
 
-enum { MAX_BLOCK_DEPTH = 8, MAX_BLOCKS = 256, MAX_BLOCK_VALUES = 1 << 20, MAX_SCOPE_NAME = 256 };
+enum { MAX_BLOCK_DEPTH = 8, MAX_BLOCKS = 256, MAX_SCOPE_NAME = 256 };
 
 static const Json *find_block(const Model *model, const Json *name) {
     const Json *blocks = json_object(model->blocks);
@@ -28,10 +28,8 @@ static int add_once(Model *model, const Json *block, const Json *constants, Scop
     if (++model->block_uses > MAX_STAGES)
         fail(context, where, "blocks may be used %d times in all", MAX_STAGES);
     model->constants.local = constants;
-    model->constants.values_made += json_object(constants)->count;
+    template_spend(&model->constants, block, json_object(constants)->count);
     const Json *layers = json_array(template_fill(&model->constants, json_get(block, "layers")));
-    if (model->constants.values_made > MAX_BLOCK_VALUES)
-        fail(context, where, "written out, the blocks come to more than %d JSON values", MAX_BLOCK_VALUES);
     model->scope = &scope;
     model->previous = input;
     model_define(model, (Symbol){where, input, -1, arena_printf(context, "%sinput", scope.names)});

@@ -1,7 +1,6 @@
 // The layers of model JSON, one function for each type.
 #include "compiler/import/model.h"
 
-#include "compiler/import/onnx.h"
 #include "ir/layers.h"
 
 #include <float.h>
@@ -34,7 +33,7 @@ static IntList layer_inputs(const Layer *layer) {
 }
 
 static const char *scoped_weights(const Layer *layer, const Json *name) {
-    return arena_printf(name->context, "%s%s", layer->model->scope->weights, json_string(name));
+    return arena_printf(name->context, "%s%s", layer->model->scope->weights, model_name(name));
 }
 
 static const char *weights_prefix(const Layer *layer) {
@@ -289,7 +288,8 @@ static int add_onnx(const Layer *layer) {
     Location where = graph->where;
     int first_new = graph->stages.count;
     graph->where = file->where;
-    OnnxOutputs outputs = onnx_import_layer(graph, layer->name, path, bindings, inputs->count);
+    OnnxOutputs outputs =
+        onnx_import_layer(graph, &layer->model->onnx_budget, layer->name, path, bindings, inputs->count);
     graph->where = where;
     for (int i = 0; i < outputs.count; i++)
         model_define(layer->model,
@@ -377,7 +377,7 @@ void model_add_layer(Model *model, const Json *json) {
     json_allow_keys(json,
                     arena_printf(graph->context, "name type %s activation slope format note", layer_types[type].keys));
     const Json *name = json_get(json, "name");
-    Layer layer = {model, graph, json, arena_printf(graph->context, "%s%s", model->scope->names, json_string(name))};
+    Layer layer = {model, graph, json, arena_printf(graph->context, "%s%s", model->scope->names, model_name(name))};
     graph->where = json->where;
     graph->where.part = arena_printf(graph->context, "layer '%s'", layer.name);
     json_string_or(json, "note", NULL);

@@ -279,11 +279,12 @@ static bool improve_guess(Importer *importer, Guess *guess, bool finished) {
 void onnx_import_model(Graph *graph, const char *path) {
     Context *context = context_child(graph->context);
     OnnxFile *file = open_file(context, graph, path);
-    Importer *importer = onnx_importer_create(context_child(context), graph, file, "");
+    OnnxBudget budget = {0};
+    Importer *importer = onnx_importer_create(context_child(context), graph, file, &budget, "");
     Guess guess = {read_ports(context, importer), .channels = 3};
     place_declared_ports(graph, guess.ports);
     memcpy(guess.padding, graph->padding, sizeof guess.padding);
-    const Graph empty = *graph;
+    Graph empty = *graph;
     for (;;) {
         for (int i = 0; i < guess.ports.count; i++) {
             const Port *port = &guess.ports.items[i];
@@ -297,9 +298,11 @@ void onnx_import_model(Graph *graph, const char *path) {
         if (!improve_guess(importer, &guess, finished))
             break;
         context_destroy(importer->context);
+        empty.spare_nodes = graph->spare_nodes;
         *graph = empty;
+        budget.numbers = 0;
         memcpy(graph->padding, guess.padding, sizeof guess.padding);
-        importer = onnx_importer_create(context_child(context), graph, file, "");
+        importer = onnx_importer_create(context_child(context), graph, file, &budget, "");
     }
     for (int i = 0; i < (int)file->model->graph->n_output; i++)
         graph_add_output(graph, read_output(importer, i));
@@ -346,12 +349,12 @@ static void bind_port(Importer *importer, const Port *port, const OnnxBinding *b
     bind_stage(importer, port, binding->stage);
 }
 
-OnnxOutputs onnx_import_layer(Graph *graph, const char *name, const char *path, const OnnxBinding *bindings,
-                              int binding_count) {
+OnnxOutputs onnx_import_layer(Graph *graph, OnnxBudget *budget, const char *name, const char *path,
+                              const OnnxBinding *bindings, int binding_count) {
     Location named_at = graph->where;
     Context *context = context_child(graph->context);
     OnnxFile *file = open_file(context, graph, path);
-    Importer *importer = onnx_importer_create(context, graph, file, arena_printf(context, "%s.", name));
+    Importer *importer = onnx_importer_create(context, graph, file, budget, arena_printf(context, "%s.", name));
     Ports ports = read_ports(context, importer);
     for (int i = 0; i < binding_count; i++) {
         graph->where = bindings[i].where.file ? bindings[i].where : named_at;

@@ -7,6 +7,12 @@
 // Fills an empty graph, with the file's own inputs and outputs. The caller verifies it.
 void onnx_import_model(Graph *graph, const char *path);
 
+// What has been spent on a model's ONNX files, so that no small file takes long or fills memory. It starts as zeros.
+typedef struct {
+    int64_t numbers, steps;
+    int64_t largest_file; // in bytes, with its side files: a larger model may take more steps
+} OnnxBudget;
+
 // What feeds one of the file's inputs.
 typedef struct {
     const char *name; // the file's name for the input; NULL binds by position
@@ -24,7 +30,7 @@ typedef LIST(OnnxOutput) OnnxOutputs;
 
 // Adds the file's nodes to `graph` as stages named "<name>.<node>", and returns its outputs in the file's order. Every
 // input needs a binding. `graph->where` is the place that names the file, and is the same afterwards.
-OnnxOutputs onnx_import_layer(Graph *graph, const char *name, const char *path, const OnnxBinding *bindings,
-                              int binding_count);
+OnnxOutputs onnx_import_layer(Graph *graph, OnnxBudget *budget, const char *name, const char *path,
+                              const OnnxBinding *bindings, int binding_count);
 
 #endif

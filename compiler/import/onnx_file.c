@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { MAX_NESTING = 48, MAX_MESSAGES = 1 << 21 };
+enum { MAX_NESTING = 48, MAX_FIELDS = 1 << 21 };
 
 typedef struct {
     const uint8_t *at, *end;
@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     Context *context;
     Location where;
-    int messages;
+    int fields;
 } Scan;
 
 static _Noreturn void fail_damaged(const Scan *scan) {
@@ -48,10 +48,10 @@ static Span read_payload(const Scan *scan, Span *span, int wire_type) {
 static void check_structure(Scan *scan, const ProtobufCMessageDescriptor *message, Span span, int depth) {
     if (depth > MAX_NESTING)
         fail(scan->context, scan->where, "the file's messages nest more than %d deep", MAX_NESTING);
-    if (++scan->messages > MAX_MESSAGES)
-        fail(scan->context, scan->where, "the file holds more than %d messages", MAX_MESSAGES);
     uint64_t seen = 0;
     while (span.at < span.end) {
+        if (++scan->fields > MAX_FIELDS)
+            fail(scan->context, scan->where, "the file holds more than %d protobuf fields", MAX_FIELDS);
         uint64_t key = read_varint(scan, &span);
         if (key > UINT32_MAX)
             fail_damaged(scan);
@@ -75,6 +75,11 @@ static void keep(void *context, void *memory) {
     (void)context, (void)memory;
 }
 
+Onnx__ModelProto *onnx_unpack(Context *context, Bytes bytes) {
+    return onnx__model_proto__unpack(&(ProtobufCAllocator){allocate, keep, context}, bytes.size,
+                                     (const uint8_t *)bytes.data);
+}
+
 OnnxFile *onnx_file_read(Context *context, const char *path, Location named_at) {
     Bytes bytes = file_read(context, path, named_at);
     Scan scan = {context, {.file = path}};
@@ -83,8 +88,7 @@ OnnxFile *onnx_file_read(Context *context, const char *path, Location named_at) 
         fail(context, scan.where, "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`");
     const uint8_t *data = (const uint8_t *)bytes.data;
     check_structure(&scan, &onnx__model_proto__descriptor, (Span){data, data + bytes.size}, 0);
-    ProtobufCAllocator allocator = {allocate, keep, context};
-    const Onnx__ModelProto *model = onnx__model_proto__unpack(&allocator, bytes.size, data);
+    const Onnx__ModelProto *model = onnx_unpack(context, bytes);
     if (!model || !model->graph)
         fail_damaged(&scan);
     int64_t opset = 0;
@@ -95,7 +99,7 @@ OnnxFile *onnx_file_read(Context *context, const char *path, Location named_at) 
         fail(context, scan.where, "the model uses opset %lld; export it with one from %d to %d", (long long)opset,
              OLDEST_OPSET, NEWEST_OPSET);
     OnnxFile *file = NEW(context, OnnxFile, 1);
-    *file = (OnnxFile){context, path, model, (int)opset, .side_file_names = {context}};
+    *file = (OnnxFile){context, path, model, (int)opset, (int64_t)bytes.size, .side_file_names = {context}};
     return file;
 }
 
@@ -181,6 +185,7 @@ static Span external_bytes(OnnxFile *file, const Onnx__TensorProto *tensor, size
         const char *path = path_beside(file->context, file->path, name);
         SideFile side = {path, file_read(file->context, path, where)};
         index = file->side_files.count;
+        file->bytes += (int64_t)side.bytes.size;
         APPEND(file->context, file->side_files, side);
         table_set(&file->side_file_names, name, strlen(name), index);
     }

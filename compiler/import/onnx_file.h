@@ -24,10 +24,13 @@ typedef struct {
     const char *path;
     const Onnx__ModelProto *model; // has a graph
     int opset;
+    int64_t bytes;             // of the file, and of its side files so far
     LIST(SideFile) side_files; // the external weights read so far
     Table side_file_names;
 } OnnxFile;
 
+// protobuf-c alone, without the limits of onnx_file_read(). NULL if the bytes are not a model.
+Onnx__ModelProto *onnx_unpack(Context *context, Bytes bytes);
 OnnxFile *onnx_file_read(Context *context, const char *path, Location named_at);
 // Decodes `count` numbers, the product of the tensor's dimensions. Integers past 2^24 are rounded.
 const float *onnx_file_numbers(OnnxFile *file, Context *context, const Onnx__TensorProto *tensor, int count,

@@ -35,6 +35,7 @@ static bool is_side(const Importer *importer, const Grid *grid, double magnitude
 static bool is_area(const Importer *importer, double magnitude, double tolerance) {
     const Graph *graph = importer->graph;
     bool found = false;
+    onnx_work(importer, graph->stages.count / 8);
     for (int i = 0; i < graph->stages.count && !found; i++) {
         if (graph_stage(graph, i)->kind != STAGE_REDUCE)
             continue;

@@ -12,6 +12,7 @@ int onnx_size_formula(Importer *importer, const Grid *grid, int axis) {
     int index = 0;
     while (index < importer->sized_grids.count && !grid_identical(&importer->sized_grids.items[index], &side))
         index++;
+    onnx_work(importer, index);
     if (index == importer->sized_grids.count)
         APPEND(importer->context, importer->sized_grids, side);
     return map_size(importer->formulas, index, axis, true);
@@ -59,13 +60,13 @@ static int collect(Collector *collector, int formula) {
 }
 
 Formula onnx_prepare_formula(Importer *importer, int formula) {
-    Context *scratch = context_child(importer->context);
-    Collector *collector = NEW(scratch, Collector, 1);
-    collector->importer = importer;
-    int count = collect(collector, formula) + 1;
-    Formula prepared = {COPY(importer->context, Node, collector->nodes, count), NEW(importer->context, Scalar, count),
+    Collector collector; // too large to clear for each element of a tensor
+    collector.importer = importer;
+    collector.count = collector.started = 0;
+    int count = collect(&collector, formula) + 1;
+    onnx_work(importer, 12 * count + count * count / 16);
+    Formula prepared = {COPY(importer->context, Node, collector.nodes, count), NEW(importer->context, Scalar, count),
                         count};
-    context_destroy(scratch);
     for (int i = 0; i < count; i++) {
         const Node *node = &prepared.nodes[i];
         prepared.has_coordinates |= node->kind == NODE_COORDINATE;
@@ -98,6 +99,7 @@ Point onnx_probe(const Importer *importer, const Formula *formula, int index) {
 
 bool onnx_evaluate(const Importer *importer, const Formula *formula, const Point *point, Scalar *result) {
     Scalar *values = formula->values;
+    onnx_work(importer, 1 + formula->count / 4);
     for (int i = 0; i < formula->count; i++) {
         const Node *node = &formula->nodes[i];
         if (node->kind == NODE_OP) {

@@ -7,12 +7,13 @@
 #ifndef KILN_COMPILER_IMPORT_ONNX_IMPORTER_H
 #define KILN_COMPILER_IMPORT_ONNX_IMPORTER_H
 
+#include "compiler/import/onnx.h"
 #include "compiler/import/onnx_file.h"
 #include "ir/layers.h"
 
 enum {
     MAX_RANK = 8,
-    MAX_ELEMENTS = 1 << 27, // in all the tensors of one import
+    MAX_ELEMENTS = 1 << 27, // in all the tensors of one model
     MAX_ONNX_INPUTS = 64,
     MAX_NODE_ARGUMENTS = MAX_CHANNELS, // inputs, outputs or attributes
     FAR = 1 << 28,                     // integers saturate here; ONNX writes "to the end" as a huge index
@@ -89,7 +90,8 @@ typedef struct {
     Table slot_names;
     LIST(const Onnx__NodeProto *) nodes; // those that the outputs need, producers first
     LIST(Refusal) refusals;
-    int64_t element_count;
+    int failed_nodes; // each leaves its memory behind
+    OnnxBudget *budget;
 
     MapBuilder *formulas; // never finished. The `stage` of a NODE_SIZE is an index into `sized_grids`
     LIST(Grid) sized_grids;
@@ -137,7 +139,7 @@ extern const OnnxOp onnx_elementwise_ops[], onnx_shape_ops[], onnx_index_ops[], 
 // onnx_nodes.c: running the graph.
 
 // Indexes the file's names and orders its nodes.
-Importer *onnx_importer_create(Context *context, Graph *graph, OnnxFile *file, const char *prefix);
+Importer *onnx_importer_create(Context *context, Graph *graph, OnnxFile *file, OnnxBudget *budget, const char *prefix);
 // NULL if the graph has no such name. An If node adds names, which moves the slots.
 Slot *onnx_slot(Importer *importer, const char *name);
 // Runs every node once the inputs' slots have values. Returns false if it stopped for a correction; otherwise fails
@@ -199,6 +201,10 @@ const char *onnx_describe(Importer *importer, const Shape *shape);
 int onnx_declared_length(const Importer *importer, const Shape *shape, int dimension);
 int onnx_declared_side(const Importer *importer, const Grid *grid, int axis);
 
+// Counts work that is about to be done, and fails if it is out of proportion to the file. A step is about the time
+// and the memory that one element of a tensor takes.
+void onnx_work(const Importer *importer, int64_t steps);
+bool onnx_is_overspent(const Importer *importer);
 // Counts numbers that are about to be stored, and fails past MAX_ELEMENTS.
 void onnx_spend(Importer *importer, int64_t count);
 // The caller fills in `*elements`.

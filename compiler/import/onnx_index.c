@@ -2,6 +2,11 @@
 // stage that reads at an offset.
 #include "compiler/import/onnx_importer.h"
 
+static int *new_indices(Importer *importer, int count) {
+    onnx_work(importer, count);
+    return NEW(importer->context, int, count);
+}
+
 // The positions in `indices` along one dimension that spans no side. Position -1 is `fill`.
 static Value *take(Importer *importer, const Value *value, int axis, const int *indices, int count, Element fill) {
     Shape shape = value->shape;
@@ -17,13 +22,10 @@ static Value *take(Importer *importer, const Value *value, int axis, const int *
 }
 
 static Value *take_range(Importer *importer, const Value *value, int axis, int first, int step, int count) {
-    Context *scratch = context_child(importer->context);
-    int *indices = NEW(scratch, int, count);
+    int *indices = new_indices(importer, count);
     for (int i = 0; i < count; i++)
         indices[i] = first + i * step;
-    Value *result = take(importer, value, axis, indices, count, onnx_number(0));
-    context_destroy(scratch);
-    return result;
+    return take(importer, value, axis, indices, count, onnx_number(0));
 }
 
 static void require_channels(Importer *importer, const Shape *shape, int axis) {
@@ -116,7 +118,7 @@ static Value *import_tile(Importer *importer) {
             int64_t count = (int64_t)onnx_integer(importer, repeats, axis) * dimension.count;
             if (count < 0 || count > MAX_ELEMENTS)
                 REFUSE(importer, "a dimension would have length %lld", (long long)count);
-            int *indices = NEW(importer->context, int, count);
+            int *indices = new_indices(importer, (int)count);
             for (int i = 0; i < count; i++)
                 indices[i] = i % dimension.count;
             value = take(importer, value, axis, indices, (int)count, onnx_number(0));
@@ -217,7 +219,7 @@ static Value *pad_channels(Importer *importer, Value *value, int axis, int befor
         return value;
     if (count < 0 || count > MAX_ELEMENTS || (!length && mode != PAD_CONSTANT))
         REFUSE(importer, "a dimension of length %d cannot be padded by %d and %d", length, before, after);
-    int *indices = NEW(importer->context, int, count);
+    int *indices = new_indices(importer, count);
     for (int i = 0; i < count; i++) {
         int index = i - before, period = max_int(2 * length - 2, 1), turn = floor_modulo(index, period);
         indices[i] = index >= 0 && index < length ? index

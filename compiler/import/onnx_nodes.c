@@ -2,7 +2,7 @@
 // rest go on, so that one message can name everything that is unsupported.
 #include "compiler/import/onnx_importer.h"
 
-enum { MAX_LISTED_REFUSALS = 64 };
+enum { MAX_LISTED_REFUSALS = 64, MAX_FAILED_NODES = 1024, NODE_STEPS = 64 };
 
 static int find_slot(const Importer *importer, const char *name) {
     return table_get(&importer->slot_names, onnx_text(name), strlen(onnx_text(name)));
@@ -108,10 +108,11 @@ static void order_nodes(Importer *importer) {
         APPEND(context, importer->nodes, &nodes[order.items[i]]);
 }
 
-Importer *onnx_importer_create(Context *context, Graph *graph, OnnxFile *file, const char *prefix) {
+Importer *onnx_importer_create(Context *context, Graph *graph, OnnxFile *file, OnnxBudget *budget, const char *prefix) {
     Importer *importer = NEW(context, Importer, 1);
-    *importer = (Importer){context, graph, file, prefix, .slot_names = {context}, .name = prefix};
+    *importer = (Importer){context, graph, file, prefix, .slot_names = {context}, .budget = budget, .name = prefix};
     graph->where = (Location){.file = file->path};
+    onnx_work(importer, file->bytes / 4 + NODE_STEPS * (int64_t)file->model->graph->n_node);
     // The builder's memory comes from its graph, and is to end with the import.
     Graph *owner = graph_create(context, graph->name);
     owner->where = graph->where;
@@ -190,6 +191,7 @@ static void gather_inputs(Importer *importer, const OnnxOp *op) {
         if (!slot)
             continue;
         importer->inputs[i] = onnx_named_value(importer, slot->name);
+        onnx_work(importer, importer->inputs[i]->count);
         if (i && (op->flags & OP_LEARNS) && !slot->counted && onnx_is_constant(importer->inputs[i])) {
             importer->graph->weight_count += importer->inputs[i]->count;
             slot->counted = true;
@@ -335,11 +337,12 @@ static bool try_node(Importer *importer, bool ready) {
     }
     if (!ready)
         return false;
-    importer->name = arena_printf(importer->context, "%s%s", importer->prefix, node_name(node));
+    importer->name = arena_printf(importer->context, "%s%.*s", importer->prefix, MAX_NAME_BYTES, node_name(node));
     importer->graph->where.part =
         arena_printf(importer->graph->context, "node '%.200s' (%s)", node_name(node), node->op_type);
     if (context_try(importer->context, run_node, importer))
         return true;
+    importer->failed_nodes++;
     importer->node = node; // it may have failed inside a branch
     note_refusal(importer, latest_cause(importer));
     return false;
@@ -353,6 +356,8 @@ bool onnx_run_nodes(Importer *importer) {
         bool done = try_node(importer, is_ready(importer, failed));
         if (importer->correction.channels || importer->correction.inputs)
             return false;
+        if (importer->failed_nodes == MAX_FAILED_NODES || onnx_is_overspent(importer))
+            break;
         for (size_t k = 0; k < node->n_output; k++) {
             Slot *slot = onnx_slot(importer, node->output[k]);
             if (slot) {

@@ -132,6 +132,7 @@ static Value *finish_reduction(Importer *importer, Value *value, int axes) {
 // Whether the result of the node in hand is read, and only by the same op.
 static bool feeds_only_its_own_op(const Importer *importer) {
     bool read = false;
+    onnx_work(importer, importer->nodes.count);
     for (int i = 0; i < importer->nodes.count; i++) {
         const Onnx__NodeProto *node = importer->nodes.items[i];
         for (size_t k = 0; k < node->n_input; k++) {
@@ -160,8 +161,31 @@ static Value *reduce_first_side(Importer *importer, Value *value, int axes, Redu
 }
 
 // after(reduce(before(x))), where either rule may be NULL.
-static Value *import_reduction(Importer *importer, Rule before, ReduceKind kind, Rule after) {
+static const struct Reduction {
+    const char *op;
+    Rule before;
+    ReduceKind kind;
+    Rule after;
+} reductions[] = {
+    {"ReduceL1", rule_magnitude, REDUCE_SUM},
+    {"ReduceL2", rule_square, REDUCE_SUM, rule_root},
+    {"ReduceLogSum", NULL, REDUCE_SUM, rule_logarithm},
+    {"ReduceMax", NULL, REDUCE_MAX},
+    {"ReduceMean", NULL, REDUCE_MEAN},
+    {"ReduceMin", rule_negate, REDUCE_MAX, rule_negate},
+    {"ReduceSum", NULL, REDUCE_SUM},
+    {"ReduceSumSquare", rule_square, REDUCE_SUM},
+};
+
+static Value *import_reduction(Importer *importer) {
+    const struct Reduction *row = reductions;
+    while (strcmp(row->op, importer->node->op_type) != 0)
+        row++;
+    Rule before = row->before, after = row->after;
+    ReduceKind kind = row->kind;
     Value *value = importer->inputs[0];
+    if (kind == REDUCE_MEAN && !onnx_type_is_float(value->type))
+        REFUSE(importer, "a mean of integers is not supported");
     int axes = reduced_axes(importer), spans = spans_among(&value->shape, axes);
     if (value->reduced_early) {
         if (!spans)
@@ -177,40 +201,6 @@ static Value *import_reduction(Importer *importer, Rule before, ReduceKind kind,
         value = apply_one(importer, onnx_part_name(importer, "terms"), before, value);
     value = onnx_reduce(importer, after ? onnx_part_name(importer, "total") : importer->name, value, axes, kind);
     return finish_reduction(importer, after ? apply_one(importer, importer->name, after, value) : value, axes);
-}
-
-static Value *import_reduce_sum(Importer *importer) {
-    return import_reduction(importer, NULL, REDUCE_SUM, NULL);
-}
-
-static Value *import_reduce_mean(Importer *importer) {
-    if (!onnx_type_is_float(importer->inputs[0]->type))
-        REFUSE(importer, "a mean of integers is not supported");
-    return import_reduction(importer, NULL, REDUCE_MEAN, NULL);
-}
-
-static Value *import_reduce_max(Importer *importer) {
-    return import_reduction(importer, NULL, REDUCE_MAX, NULL);
-}
-
-static Value *import_reduce_min(Importer *importer) {
-    return import_reduction(importer, rule_negate, REDUCE_MAX, rule_negate);
-}
-
-static Value *import_reduce_l1(Importer *importer) {
-    return import_reduction(importer, rule_magnitude, REDUCE_SUM, NULL);
-}
-
-static Value *import_reduce_l2(Importer *importer) {
-    return import_reduction(importer, rule_square, REDUCE_SUM, rule_root);
-}
-
-static Value *import_reduce_sum_square(Importer *importer) {
-    return import_reduction(importer, rule_square, REDUCE_SUM, NULL);
-}
-
-static Value *import_reduce_log_sum(Importer *importer) {
-    return import_reduction(importer, NULL, REDUCE_SUM, rule_logarithm);
 }
 
 static Value *import_reduce_prod(Importer *importer) {
@@ -411,6 +401,7 @@ static Value *import_lrn(Importer *importer) {
     int source = onnx_nchw_stage(importer, x), size = onnx_int(importer, "size", 0), results[MAX_CHANNELS];
     if (size < 1)
         REFUSE(importer, "'size' must be positive");
+    onnx_work(importer, (int64_t)x->count * min_int(size, x->count));
     MapBuilder *builder = map_begin(importer->graph);
     int scale = map_float(builder, onnx_float(importer, "alpha", 1e-4f) / (float)size);
     int bias = map_float(builder, onnx_float(importer, "bias", 1));
@@ -439,16 +430,16 @@ const OnnxOp onnx_reduce_ops[] = {
     {"LpNormalization", 1, 1, import_lp_normalization},
     {"LRN", 1, 1, import_lrn},
     {"MeanVarianceNormalization", 1, 1, import_mean_variance_normalization},
-    {"ReduceL1", 1, 2, import_reduce_l1},
-    {"ReduceL2", 1, 2, import_reduce_l2},
-    {"ReduceLogSum", 1, 2, import_reduce_log_sum},
+    {"ReduceL1", 1, 2, import_reduction},
+    {"ReduceL2", 1, 2, import_reduction},
+    {"ReduceLogSum", 1, 2, import_reduction},
     {"ReduceLogSumExp", 1, 2, import_reduce_log_sum_exp},
-    {"ReduceMax", 1, 2, import_reduce_max},
-    {"ReduceMean", 1, 2, import_reduce_mean},
-    {"ReduceMin", 1, 2, import_reduce_min},
+    {"ReduceMax", 1, 2, import_reduction},
+    {"ReduceMean", 1, 2, import_reduction},
+    {"ReduceMin", 1, 2, import_reduction},
     {"ReduceProd", 1, 2, import_reduce_prod},
-    {"ReduceSum", 1, 2, import_reduce_sum},
-    {"ReduceSumSquare", 1, 2, import_reduce_sum_square},
+    {"ReduceSum", 1, 2, import_reduction},
+    {"ReduceSumSquare", 1, 2, import_reduction},
     {"RMSNormalization", 2, 2, import_rms_normalization, .flags = OP_LEARNS},
     {"Softmax", 1, 1, import_softmax},
     {0},

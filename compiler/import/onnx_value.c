@@ -1,6 +1,8 @@
 // Tensors whose image dimensions are left open: making them, rearranging them and broadcasting them.
 #include "compiler/import/onnx_importer.h"
 
+enum { FREE_STEPS = 1 << 25, STEPS_PER_BYTE = 64 };
+
 int onnx_spans(const Shape *shape) {
     int spans = 0;
     for (int i = 0; i < shape->rank; i++)
@@ -72,9 +74,25 @@ static Value *create(Importer *importer, const Shape *shape, int type) {
     return value;
 }
 
+bool onnx_is_overspent(const Importer *importer) {
+    OnnxBudget *budget = importer->budget;
+    if (importer->file->bytes > budget->largest_file)
+        budget->largest_file = importer->file->bytes;
+    return budget->steps > FREE_STEPS + STEPS_PER_BYTE * budget->largest_file;
+}
+
+void onnx_work(const Importer *importer, int64_t steps) {
+    importer->budget->steps += steps;
+    if (onnx_is_overspent(importer))
+        REFUSE(importer,
+               "working out the model's constants and sizes takes more than %d steps, and %d for each byte of its file",
+               FREE_STEPS, STEPS_PER_BYTE);
+}
+
 void onnx_spend(Importer *importer, int64_t count) {
-    importer->element_count += count;
-    if (importer->element_count > MAX_ELEMENTS)
+    onnx_work(importer, count);
+    importer->budget->numbers += count;
+    if (importer->budget->numbers > MAX_ELEMENTS)
         REFUSE(importer, "the model's constants, stored and computed, hold more than %d numbers", MAX_ELEMENTS);
 }
 

@@ -3,7 +3,7 @@
 
 #include "compiler/import/spelling.h"
 
-enum { MAX_BASES = 8, MAX_NAMED_ENTRIES = 256 };
+enum { MAX_BASES = 8, MAX_NAMED_ENTRIES = 256, MAX_FILLED_VALUES = 2 * MAX_JSON_VALUES };
 
 // Names are searched for one by one, so there must not be many.
 static const Json *small_object(const Json *value) {
@@ -45,15 +45,19 @@ const Json *template_override(const Json *constants, const Json *given) {
     return given ? merge(constants, given) : constants;
 }
 
-static const Json *read_with_bases(Graph *graph, const char *path, Location named_at, int depth) {
+// `size` is that of the files that led here.
+static const Json *read_with_bases(Graph *graph, const char *path, Location named_at, int depth, int size) {
     const Json *own = json_read_file(graph->context, path, named_at), *name = json_find(own, "base");
     APPEND(graph->context, graph->files, path);
     if (!name)
         return own;
     if (depth == MAX_BASES)
         fail(graph->context, name->where, "a chain of bases may have at most %d; is a file its own base?", MAX_BASES);
+    if (size + own->size > MAX_JSON_VALUES / 2)
+        fail(graph->context, name->where, "the files laid over a base may hold at most %d values in all",
+             MAX_JSON_VALUES / 2);
     const char *base_path = path_beside(graph->context, path, json_string(name));
-    const Json *base = read_with_bases(graph, base_path, name->where, depth + 1);
+    const Json *base = read_with_bases(graph, base_path, name->where, depth + 1, size + own->size);
     Json *merged = merge(base, own), *items = NEW(graph->context, Json, merged->count);
     int count = 0;
     for (int i = 0; i < merged->count; i++) {
@@ -73,10 +77,17 @@ static const Json *read_with_bases(Graph *graph, const char *path, Location name
 }
 
 const Json *template_read_file(Graph *graph, const char *path) {
-    return read_with_bases(graph, path, NOWHERE, 0);
+    return read_with_bases(graph, path, NOWHERE, 0, 0);
 }
 
-static Json look_up(const Template *constants, const Json *reference) {
+void template_spend(Template *constants, const Json *value, int values) {
+    constants->values_made += values;
+    if (constants->values_made > MAX_FILLED_VALUES)
+        fail(value->context, value->where, "written out, the constants and blocks come to more than %d JSON values",
+             MAX_FILLED_VALUES);
+}
+
+static Json look_up(Template *constants, const Json *reference) {
     const char *name = reference->text + 1;
     const Json *found = json_find(small_object(constants->local), name);
     if (!found)
@@ -90,6 +101,7 @@ static Json look_up(const Template *constants, const Json *reference) {
     }
     if (found->kind == JSON_NULL)
         fail(reference->context, reference->where, "the constant '%s' has not been given a value", name);
+    template_spend(constants, reference, found->size);
     Json value = *found;
     value.key = reference->key;
     value.key_where = reference->key_where;
@@ -115,7 +127,7 @@ static bool is_turned_on(Template *constants, const Json *entry) {
 }
 
 static Json fill(Template *constants, const Json *value, bool is_entry) {
-    constants->values_made += value->count + 1;
+    template_spend(constants, value, value->count ? value->count : value->size - 1);
     if (is_verbatim(value))
         return *value;
     if (value->kind == JSON_STRING && value->text[0] == '$')

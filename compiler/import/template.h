@@ -14,9 +14,11 @@ const Json *template_override(const Json *constants, const Json *given);
 
 typedef struct {
     const Json *local, *global; // objects of constants, searched in this order; either may be NULL
-    int64_t values_made;        // by template_fill(), which adds to it
+    int values_made;
 } Template;
 
+// Counts `values` that are made on behalf of `value`, and fails there once they are too many.
+void template_spend(Template *constants, const Json *value, int values);
 // A copy of `value` with each "$name" replaced, and without the entries of lists whose "if" is false.
 const Json *template_fill(Template *constants, const Json *value);
 

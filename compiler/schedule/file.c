@@ -191,6 +191,8 @@ Schedule *schedule_read(Context *context, const Dataflow *flow, const char *path
     Reading reading = {file.root, sized, schedule_check_keys(&file, flow)};
     const Json *kernels = json_array(json_get(file.root, "kernels"));
     int listed = kernels->count;
+    if (listed > MAX_STAGES)
+        fail(context, kernels->where, "a schedule may have at most %d kernels", MAX_STAGES);
     for (int i = 0; i < listed; i++)
         json_allow_keys(
             &kernels->items[i],

@@ -73,6 +73,15 @@ static void check_count(Expander *expander, const Arguments *arguments, int fewe
 }
 
 _Noreturn static void fail_unknown(Expander *expander, const Token *name, const Builtin *const tables[2]) {
+    // What GLSL and HLSL call them.
+    static const char *const synonyms[][2] = {{"texture", "sample"},    {"textureLod", "sample"},
+                                              {"texelFetch", "fetch"},  {"imageLoad", "fetch"},
+                                              {"textureSize", "size"},  {"imageSize", "size"},
+                                              {"lerp", "mix"},          {"frac", "fract"},
+                                              {"rsqrt", "inversesqrt"}, {"mad", "fma"}};
+    for (int i = 0; i < COUNT_OF(synonyms); i++)
+        if (token_is(name, synonyms[i][0]))
+            FAIL_AT(expander, name, "there is no function '%s'; use '%s'", name->text, synonyms[i][1]);
     Spelling spelling = {name->text};
     offer_definitions(expander->program, true, &spelling);
     for (int i = 0; i < 2; i++)

@@ -8,7 +8,9 @@
 #include "ir/map_builder.h"
 
 enum {
-    MAX_SOURCE_BYTES = 4 << 20,
+    MAX_SOURCE_BYTES = 8 << 20, // for a whole model, as are the tokens
+    MAX_TOKENS = 1 << 21,
+    MAX_TOKEN_BYTES = 256,
     MAX_NESTING = 200, // of calls, statements and expressions together
     MAX_LOOP_TURNS = 4096,
     MAX_VALUE_SCALARS = 16384,
@@ -44,6 +46,8 @@ struct PixelProgram {
     LIST(const Definition *) definitions;
     Table names[2]; // by Source.library: name -> definition
     int64_t steps;
+    size_t source_bytes;
+    int tokens;
 };
 
 enum { ANY = -1 };
@@ -106,7 +110,7 @@ typedef struct {
 // lexer.c
 
 // Ends with TOKEN_END. Brackets are known to match.
-const Token *tokenize(Context *context, const Source *source, const char *text);
+const Token *tokenize(PixelProgram *program, const Source *source, const char *text);
 Location token_place(const Token *token);
 bool token_is(const Token *token, const char *text);
 // The next token, or the one after the closing bracket if this one opens.

@@ -11,6 +11,7 @@ typedef struct {
     const Source *source;
     const char *at, *line_start;
     int line;
+    char *texts; // room for the tokens' texts
 } Lexer;
 
 Location token_place(const Token *token) {
@@ -114,8 +115,10 @@ static Token next_token(Lexer *lexer) {
         token.kind = TOKEN_SYMBOL;
         length = symbol_length(lexer, &token);
     }
-    char *text = NEW(lexer->context, char, length + 1);
-    token.text = memcpy(text, lexer->at, length);
+    if (length > MAX_TOKEN_BYTES)
+        fail(lexer->context, token_place(&token), "a name or a number may have at most %d characters", MAX_TOKEN_BYTES);
+    token.text = memcpy(lexer->texts, lexer->at, length);
+    lexer->texts += length + 1;
     lexer->at += length;
     return token;
 }
@@ -143,14 +146,16 @@ static void pair_brackets(Context *context, Token *tokens) {
         fail(context, token_place(open[depth - 1]), "this '%s' is never closed", open[depth - 1]->text);
 }
 
-const Token *tokenize(Context *context, const Source *source, const char *text) {
-    if (strlen(text) > MAX_SOURCE_BYTES)
-        fail(context, (Location){source->file}, "pixel code may be at most %d MiB long", MAX_SOURCE_BYTES >> 20);
-    Lexer lexer = {context, source, text, text, 1};
+const Token *tokenize(PixelProgram *program, const Source *source, const char *text) {
+    Context *context = program->graph->context;
+    Lexer lexer = {context, source, text, text, 1, NEW(context, char, 2 * strlen(text) + 1)};
     LIST(Token) tokens = {0};
-    do
-        APPEND(context, tokens, next_token(&lexer));
-    while (tokens.items[tokens.count - 1].kind != TOKEN_END);
+    do {
+        Token token = next_token(&lexer);
+        if (++program->tokens > MAX_TOKENS)
+            fail(context, token_place(&token), "a model's pixel code may have at most %d tokens", MAX_TOKENS);
+        APPEND(context, tokens, token);
+    } while (tokens.items[tokens.count - 1].kind != TOKEN_END);
     pair_brackets(context, tokens.items);
     return tokens.items;
 }

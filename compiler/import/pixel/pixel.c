@@ -52,11 +52,19 @@ static const Token *add_definition(PixelProgram *program, const Token *first) {
 
 static void add_source(PixelProgram *program, Source source, const char *text) {
     Context *context = program->graph->context;
-    for (const Token *token = tokenize(context, COPY(context, Source, &source, 1), text); token->kind != TOKEN_END;)
+    for (const Token *token = tokenize(program, COPY(context, Source, &source, 1), text); token->kind != TOKEN_END;)
         token = token_is(token, ";") ? token + 1 : add_definition(program, token);
 }
 
+void pixel_check_room(const PixelProgram *program, const char *file, uint64_t bytes) {
+    if (bytes > MAX_SOURCE_BYTES - program->source_bytes)
+        fail(program->graph->context, (Location){file}, "a model's pixel code may be at most %d MiB long in all",
+             MAX_SOURCE_BYTES >> 20);
+}
+
 void pixel_add_source(PixelProgram *program, const char *file, const char *text, const char *quoted) {
+    pixel_check_room(program, file, strlen(text));
+    program->source_bytes += strlen(text);
     add_source(program, (Source){file, quoted}, text);
 }
 

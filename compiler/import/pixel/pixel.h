@@ -10,6 +10,8 @@ typedef struct PixelProgram PixelProgram;
 PixelProgram *pixel_program_create(Graph *graph);
 // Messages quote `quoted`, which has the same lines and columns as `text`: the text itself, or a file that holds it.
 void pixel_add_source(PixelProgram *program, const char *file, const char *text, const char *quoted);
+// Fails if a file of this size would be too much code.
+void pixel_check_room(const PixelProgram *program, const char *file, uint64_t bytes);
 // The text of a file of models/lib, such as "color.px"; NULL if there is none.
 const char *pixel_library_text(const char *name);
 
