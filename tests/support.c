@@ -12,7 +12,8 @@ int test_context_create(void **state) {
 }
 
 int test_context_destroy(void **state) {
-    context_destroy(*state);
+    if (!getenv("KILN_KEEP_FILES"))
+        context_destroy(*state);
     return 0;
 }
 

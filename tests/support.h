@@ -13,7 +13,8 @@
 #undef fail
 #undef fail_msg
 
-// A row of a cmocka table. The test's `*state` is a fresh Context, destroyed afterwards.
+// A row of a cmocka table. The test's `*state` is a fresh Context, destroyed afterwards. If KILN_KEEP_FILES is
+// set, it is not, and so its temporary files stay.
 #define CONTEXT_TEST(function) cmocka_unit_test_setup_teardown(function, test_context_create, test_context_destroy)
 int test_context_create(void **state);
 int test_context_destroy(void **state);

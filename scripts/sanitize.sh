@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# The tests under AddressSanitizer and UndefinedBehaviorSanitizer.
+
+sanitizer_flags='-O1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
+
+# copy_sources NAME: makes build/NAME a copy of the sources that shares .deps and has a build/ of its own. Files keep
+# their times, so its ./dev rebuilds only what has changed.
+copy_sources() {
+    local copy=build/$1 entry
+    mkdir -p "$copy" "$deps"
+    find "$copy" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
+    for entry in * .clang-*; do
+        [[ $entry == build || $entry == trained || $entry == bench-results ]] || cp -a "$entry" "$copy"
+    done
+    ln -s "$deps" "$copy/.deps"
+}
+
+commands+=('sanitize [NAME]|run the tests under AddressSanitizer and UndefinedBehaviorSanitizer')
+command_sanitize() {
+    copy_sources sanitize
+    # An exit code that no test expects of a program.
+    export ASAN_OPTIONS=exitcode=70:allocator_may_return_null=1 UBSAN_OPTIONS=exitcode=70:print_stacktrace=1
+    CFLAGS=$sanitizer_flags build/sanitize/dev test "$@"
+}
