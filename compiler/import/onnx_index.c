@@ -179,8 +179,8 @@ static void slice_side(Importer *importer, const Shape *shape, int dimension, co
         REFUSE(importer, "the step along a side of the image is %d; it must be from 1 to %d", step, MAX_KERNEL_SIDE);
     int start = side_position(importer, shape, dimension, ends[0], false);
     int end = side_position(importer, shape, dimension, ends[1], true);
-    int steps_back =
-        map_binary(formulas, OP_DIV, map_binary(formulas, OP_SUB, start, end), map_float(formulas, (float)step));
+    int divisor = map_float(formulas, (float)step);
+    int steps_back = map_binary(formulas, OP_DIV, map_binary(formulas, OP_SUB, start, end), divisor);
     onnx_fit_side(importer, map_unary(formulas, OP_NEG, map_unary(formulas, OP_FLOOR, steps_back)), &shift->grid, axis);
     shift->before[axis] = map_binary(formulas, OP_SUB, map_float(formulas, 0), start);
     shift->step[axis] = step;

@@ -295,8 +295,9 @@ static Value *import_batch_normalization(Importer *importer) {
     if (!onnx_int(importer, "spatial", 1))
         REFUSE(importer, "statistics for each pixel ('spatial' = 0) are not supported");
     onnx_ignore(importer, "momentum");
-    Value *scale = apply_two(importer, onnx_part_name(importer, "scale"), rule_over_deviation, per_channel(importer, 1),
-                             per_channel(importer, 4));
+    Value *variance = per_channel(importer, 4);
+    Value *scale =
+        apply_two(importer, onnx_part_name(importer, "scale"), rule_over_deviation, per_channel(importer, 1), variance);
     Value *operands[] = {per_channel(importer, 2), per_channel(importer, 3), scale};
     Value *shift = onnx_apply(importer, onnx_part_name(importer, "shift"), rule_less_product, operands, 3, scale->type);
     return scale_and_shift(importer, importer->inputs[0], scale, shift);
@@ -325,7 +326,8 @@ static Value *standardise(Importer *importer, Moments moments) {
 
 static Value *import_instance_normalization(Importer *importer) {
     Value *normal = standardise(importer, find_moments(importer, importer->inputs[0], axes_from(importer, 2)));
-    return scale_and_shift(importer, normal, per_channel(importer, 1), per_channel(importer, 2));
+    Value *bias = per_channel(importer, 2);
+    return scale_and_shift(importer, normal, per_channel(importer, 1), bias);
 }
 
 static Value *import_layer_normalization(Importer *importer) {
@@ -356,7 +358,8 @@ static Value *import_group_normalization(Importer *importer) {
     Value *normal = standardise(importer, find_moments(importer, grouped, (1 << shape.rank) - (1 << 2)));
     if (importer->file->opset >= 21) {
         normal = onnx_view(importer, normal, &input->shape);
-        return scale_and_shift(importer, normal, per_channel(importer, 1), per_channel(importer, 2));
+        Value *bias = per_channel(importer, 2);
+        return scale_and_shift(importer, normal, per_channel(importer, 1), bias);
     }
     // Earlier opsets have a scale and a bias for each group.
     Value *scale = onnx_along_axis(importer, importer->inputs[1], 1, shape.rank);

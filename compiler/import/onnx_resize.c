@@ -426,7 +426,8 @@ typedef struct {
 
 // Mirrors a float position into [low, low + span].
 static int reflect(MapBuilder *builder, int position, float low, int span) {
-    int period = map_binary(builder, OP_MAX, map_binary(builder, OP_ADD, span, span), map_float(builder, 1));
+    int one = map_float(builder, 1);
+    int period = map_binary(builder, OP_MAX, map_binary(builder, OP_ADD, span, span), one);
     int moved = map_binary(builder, OP_SUB, position, map_float(builder, low));
     int turns = map_unary(builder, OP_ROUND, map_binary(builder, OP_DIV, moved, period));
     int distance =
@@ -438,8 +439,8 @@ static int reflect(MapBuilder *builder, int position, float low, int span) {
 static Taps sample_taps(MapBuilder *builder, const Sampler *sampler, int axis, int coordinate) {
     int size = map_size(builder, sampler->source, axis, true), one = map_float(builder, 1);
     float low = sampler->aligns_corners ? 0 : -0.5f;
-    int span =
-        map_binary(builder, OP_SUB, map_unary(builder, OP_TO_FLOAT, size), map_float(builder, sampler->aligns_corners));
+    int inset = map_float(builder, sampler->aligns_corners);
+    int span = map_binary(builder, OP_SUB, map_unary(builder, OP_TO_FLOAT, size), inset);
     int scaled = map_binary(builder, OP_MUL, map_binary(builder, OP_ADD, coordinate, one), span);
     int position = fused(builder, scaled, map_float(builder, 0.5f), low);
     bool mirrors = sampler->outside == OUTSIDE_REFLECTION, cubic = sampler->filter.kind == FILTER_CUBIC;

@@ -197,13 +197,15 @@ int onnx_shift(Importer *importer, const char *name, int source, const Shift *sh
         for (int x = range[0][0]; x <= range[0][1]; x++) {
             Access access = {{{shift->step[0], -x, 1, 0}, {shift->step[1], -y, 1, 0}}, shift->border};
             int read = map_read(builder, (Channel){source, 0, 1}, access);
-            int chosen = map_binary(builder, OP_AND, map_binary(builder, OP_IEQ, before[0], map_int(builder, x)),
-                                    map_binary(builder, OP_IEQ, before[1], map_int(builder, y)));
+            int in_row = map_binary(builder, OP_IEQ, before[1], map_int(builder, y));
+            int chosen =
+                map_binary(builder, OP_AND, map_binary(builder, OP_IEQ, before[0], map_int(builder, x)), in_row);
             result = result < 0 ? read : map_ternary(builder, OP_SELECT, chosen, read, result);
         }
     }
     for (int axis = 0; axis < 2 && shift->fill != 0; axis++) {
-        int scaled = map_binary(builder, OP_IMUL, map_coordinate(builder, axis), map_int(builder, shift->step[axis]));
+        int step = map_int(builder, shift->step[axis]);
+        int scaled = map_binary(builder, OP_IMUL, map_coordinate(builder, axis), step);
         int position = map_binary(builder, OP_ISUB, scaled, before[axis]);
         int inside =
             map_binary(builder, OP_ULT, position, onnx_emit_size(importer, builder, &shift->grid, source, axis));

@@ -50,7 +50,8 @@ static int reach(const Window *window, int axis) {
 // An int formula: the padding before the image under SAME_UPPER or SAME_LOWER, which depends on size mod stride.
 static int same_padding_formula(Importer *importer, const Window *window, const Grid *grid, int axis) {
     MapBuilder *formulas = importer->formulas;
-    int last = map_binary(formulas, OP_ISUB, onnx_size_formula(importer, grid, axis), map_int(formulas, 1));
+    int one = map_int(formulas, 1);
+    int last = map_binary(formulas, OP_ISUB, onnx_size_formula(importer, grid, axis), one);
     int stride = map_int(formulas, window->stride[axis]);
     int last_start = map_binary(formulas, OP_IMUL, map_binary(formulas, OP_UDIV, last, stride), stride);
     int overhang = map_int(formulas, reach(window, axis) - 1 + (window->auto_pad == PAD_SAME_LOWER));
@@ -295,7 +296,8 @@ static int tap_counts(Importer *importer, MapBuilder *builder, const Grid *grid,
     bool padded = window->before[axis] || window->after[axis] || pool->source != pool->original;
     if (!pool->overhang[axis] && (pool->counts_padding || !padded))
         return map_bool(builder, true);
-    int position = map_binary(builder, OP_IMUL, map_coordinate(builder, axis), map_int(builder, window->stride[axis]));
+    int stride = map_int(builder, window->stride[axis]);
+    int position = map_binary(builder, OP_IMUL, map_coordinate(builder, axis), stride);
     position = map_binary(builder, OP_IADD, position, map_int(builder, tap * window->dilation[axis]));
     int size = onnx_emit_size(importer, builder, grid, pool->original, axis);
     if (pool->counts_padding) {

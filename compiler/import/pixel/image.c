@@ -125,8 +125,9 @@ static Value read_across_bases(Expander *expander, Value image, const int offset
         }
         fetch.operands[axis] = position;
     }
-    return value_select(expander, value_scalar(expander, inside), each_channel(expander, image, fetch, where),
-                        value_scalar(expander, map_float(builder, 0)), where);
+    Value zero = value_scalar(expander, map_float(builder, 0));
+    Value texel = each_channel(expander, image, fetch, where);
+    return value_select(expander, value_scalar(expander, inside), texel, zero, where);
 }
 
 static Value expand_read(Expander *expander, const Arguments *arguments) {

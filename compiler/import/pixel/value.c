@@ -77,10 +77,11 @@ static int cast_node(Expander *expander, int node, ScalarType to) {
     ScalarType from = map_node(builder, node)->type;
     if (from == to)
         return node;
-    if (from == SCALAR_BOOL && to == SCALAR_INT)
-        return map_ternary(builder, OP_ISELECT, node, map_int(builder, 1), map_int(builder, 0));
-    if (from == SCALAR_BOOL)
-        return map_ternary(builder, OP_SELECT, node, map_float(builder, 1), map_float(builder, 0));
+    if (from == SCALAR_BOOL) {
+        int zero = to == SCALAR_INT ? map_int(builder, 0) : map_float(builder, 0);
+        int one = to == SCALAR_INT ? map_int(builder, 1) : map_float(builder, 1);
+        return map_ternary(builder, to == SCALAR_INT ? OP_ISELECT : OP_SELECT, node, one, zero);
+    }
     if (to != SCALAR_BOOL)
         return map_unary(builder, to == SCALAR_INT ? OP_TO_INT : OP_TO_FLOAT, node);
     int zero = from == SCALAR_INT ? map_int(builder, 0) : map_float(builder, 0);
