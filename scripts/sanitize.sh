@@ -19,6 +19,12 @@ commands+=('sanitize [NAME]|run the tests under AddressSanitizer and UndefinedBe
 command_sanitize() {
     copy_sources sanitize
     # An exit code that no test expects of a program.
-    export ASAN_OPTIONS=exitcode=70:allocator_may_return_null=1 UBSAN_OPTIONS=exitcode=70:print_stacktrace=1
-    CFLAGS=$sanitizer_flags build/sanitize/dev test "$@"
+    export ASAN_OPTIONS=exitcode=70:allocator_may_return_null=1:malloc_context_size=6:quarantine_size_mb=32
+    export UBSAN_OPTIONS=exitcode=70:print_stacktrace=1
+    # lavapipe's compiler leaks, and what the driver holds would seem to once it was unloaded.
+    echo leak:libLLVM >build/sanitize/leaks
+    export LSAN_OPTIONS="suppressions='$root/build/sanitize/leaks':print_suppressions=0"
+    export VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING=1
+    # The sanitizer calls dlopen() for the loader, so only the program's own old-style search path finds the layers.
+    CFLAGS="$sanitizer_flags -Wl,--disable-new-dtags" build/sanitize/dev test "$@"
 }
