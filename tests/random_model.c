@@ -207,6 +207,14 @@ static void add_concat(Grower *grower) {
     add_concat_with(grower, partner(grower, false));
 }
 
+// Its dispatches do not depend on those just before them, and may reuse their memory.
+static void add_branch(Grower *grower) {
+    const char *trunk = grower->sketch.last, *fork = partner(grower, false);
+    add_conv_with(grower, any_width(grower), PRINT(grower, ", 'input': '%s'", fork));
+    add_conv(grower);
+    add_concat_with(grower, trunk);
+}
+
 static void add_slice(Grower *grower) {
     int channels = last_stage(grower)->channels, first = below(grower, channels), step = PICK(grower, 1, 1, 2, -1);
     ADD_LAYER(grower, "'type': 'slice', 'first': %d, 'step': %d, 'channels': %d", first, step,
@@ -369,7 +377,7 @@ static void add_step(Context *context, void *argument) {
         add_residual_block, add_global_gate,    add_concat,     add_concat,  add_slice,      add_resampling,
         add_resampling,     add_resampling,     add_unet_level, add_padding, add_pixel_code, add_pixel_code,
         add_memory,         add_memory,         add_rounding,   add_output,  add_output,     add_predicted_filter,
-        add_display_resize};
+        add_display_resize, add_branch,         add_branch};
     Grower *grower = argument;
     makers[below(grower, COUNT_OF(makers))](grower);
     double density = grid_density(&last_stage(grower)->grid);
