@@ -1,8 +1,6 @@
 // Presets, jitter and mip bias.
 #include "kiln_upscaling.h"
 
-#include <math.h>
-
 static uint32_t at_least_one(uint64_t number) {
     return number < 1 ? 1 : number > UINT32_MAX ? UINT32_MAX : (uint32_t)number;
 }
@@ -17,7 +15,8 @@ uint32_t kiln_preset_render_side(kiln_preset preset, uint32_t display_side) {
 uint32_t kiln_jitter_phase_count(uint32_t render_width, uint32_t display_width) {
     // One division of exact products, so that a whole result is not rounded down to the one below.
     double render = at_least_one(render_width), display = at_least_one(display_width);
-    return at_least_one((uint64_t)fmin(8 * display * display / (render * render), UINT32_MAX));
+    double count = 8 * display * display / (render * render);
+    return count < UINT32_MAX ? at_least_one((uint64_t)count) : UINT32_MAX;
 }
 
 // The digits of `index`, mirrored about the point.
@@ -37,6 +36,25 @@ void kiln_jitter(const kiln_plan *plan, uint64_t frame, uint32_t render_width, u
         jitter[axis] = (float)(2 * radical_inverse(index, 2 + axis) - 1) * plan->jitter_amplitude;
 }
 
+// Bit by bit, so that the runtime needs no libm: squaring a number doubles its logarithm.
+static double logarithm_2(double x) {
+    int whole = 0;
+    for (; x < 1; whole--)
+        x *= 2;
+    for (; x >= 2; whole++)
+        x /= 2;
+    double sum = whole, place = 1;
+    for (int bit = 0; bit < 40; bit++) {
+        place /= 2;
+        x *= x;
+        if (x >= 2) {
+            x /= 2;
+            sum += place;
+        }
+    }
+    return sum;
+}
+
 float kiln_mip_bias(const kiln_plan *plan, uint32_t render_width, uint32_t display_width) {
-    return log2f((float)at_least_one(render_width) / (float)at_least_one(display_width)) + plan->mip_offset;
+    return (float)logarithm_2((double)at_least_one(render_width) / at_least_one(display_width)) + plan->mip_offset;
 }
