@@ -93,7 +93,5 @@ DeviceImage device_image(Context *owner, Device *device, const kiln_resource *re
 
 // Orders all earlier transfers and dispatches before all later ones.
 void device_barrier(const Device *device);
-// The same, through the loader that the program links.
-void record_full_barrier(VkCommandBuffer commands);
 
 #endif

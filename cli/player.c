@@ -47,30 +47,31 @@ static void record_download(const Player *player, VkCommandBuffer commands, cons
     kiln_storage from = storage_of(player, transfer->resource, 0);
     VkBufferImageCopy region = image_region(transfer);
     if (from.image)
-        vkCmdCopyImageToBuffer(commands, from.image, VK_IMAGE_LAYOUT_GENERAL, download->staging.buffer, 1, &region);
+        player->device->vk.CmdCopyImageToBuffer(commands, from.image, VK_IMAGE_LAYOUT_GENERAL, download->staging.buffer,
+                                                1, &region);
     else
-        vkCmdCopyBuffer(commands, from.buffer, download->staging.buffer, 1,
-                        &(VkBufferCopy){.size = transfer_bytes(transfer)});
+        player->device->vk.CmdCopyBuffer(commands, from.buffer, download->staging.buffer, 1,
+                                         &(VkBufferCopy){.size = transfer_bytes(transfer)});
 }
 
-static void record_fill(VkCommandBuffer commands, kiln_storage storage, float value) {
+static void record_fill(const Player *player, VkCommandBuffer commands, kiln_storage storage, float value) {
     VkClearColorValue colour = {{value, value, value, value}};
     VkImageSubresourceRange all = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, VK_REMAINING_ARRAY_LAYERS};
     if (storage.image)
-        vkCmdClearColorImage(commands, storage.image, VK_IMAGE_LAYOUT_GENERAL, &colour, 1, &all);
+        player->device->vk.CmdClearColorImage(commands, storage.image, VK_IMAGE_LAYOUT_GENERAL, &colour, 1, &all);
     else
-        vkCmdFillBuffer(commands, storage.buffer, 0, VK_WHOLE_SIZE, POISON_BITS);
+        player->device->vk.CmdFillBuffer(commands, storage.buffer, 0, VK_WHOLE_SIZE, POISON_BITS);
 }
 
 // Everything but the inputs and valid state.
 static void record_poison(const Player *player, VkCommandBuffer commands) {
     const kiln_plan *plan = player->plan;
     bool forgotten = !player->has_run || player->frame.reset;
-    record_full_barrier(commands);
+    device_barrier(player->device);
     for (uint32_t i = plan->input_count; i < plan->resource_count; i++)
         for (uint32_t age = 0; age <= (forgotten ? plan->resources[i].history : 0); age++)
-            record_fill(commands, storage_of(player, i, age), player->filtered[i] ? FILTERED_POISON : NAN);
-    record_full_barrier(commands);
+            record_fill(player, commands, storage_of(player, i, age), player->filtered[i] ? FILTERED_POISON : NAN);
+    device_barrier(player->device);
 }
 
 static void after_dispatches(void *user, VkCommandBuffer commands, uint32_t done) {
@@ -79,9 +80,9 @@ static void after_dispatches(void *user, VkCommandBuffer commands, uint32_t done
         record_poison(player, commands);
     for (int i = 0; i < player->result_count; i++)
         if (player->results[i].transfer.dispatches_done == (int)done) {
-            record_full_barrier(commands);
+            device_barrier(player->device);
             record_download(player, commands, &player->results[i]);
-            record_full_barrier(commands);
+            device_barrier(player->device);
         }
 }
 
@@ -160,8 +161,8 @@ static void record_input(Player *player, VkCommandBuffer commands, uint32_t inpu
     HostBuffer staging = device_host_buffer(player->run, player->device, transfer_bytes(&transfer));
     transfer_pack(&transfer, staging.data);
     if (player->options.poison) {
-        record_fill(commands, storage_of(player, input, 0), NAN);
-        record_full_barrier(commands);
+        record_fill(player, commands, storage_of(player, input, 0), NAN);
+        device_barrier(player->device);
     }
     VkBufferImageCopy region = image_region(&transfer);
     region.bufferRowLength = region.imageExtent.width;
@@ -171,7 +172,8 @@ static void record_input(Player *player, VkCommandBuffer commands, uint32_t inpu
             region.imageOffset = (VkOffset3D){x, y, 0};
             region.imageExtent.width = (uint32_t)min_int(tensor->width, (int)extent.width - x);
             region.imageExtent.height = (uint32_t)min_int(tensor->height, (int)extent.height - y);
-            vkCmdCopyBufferToImage(commands, staging.buffer, image->image, VK_IMAGE_LAYOUT_GENERAL, 1, &region);
+            player->device->vk.CmdCopyBufferToImage(commands, staging.buffer, image->image, VK_IMAGE_LAYOUT_GENERAL, 1,
+                                                    &region);
         }
     }
 }
@@ -204,10 +206,10 @@ void player_run(Player *player, const PlayerFrame *frame) {
     prepare_results(player, frame);
 
     VkCommandBuffer commands = device_begin(player->device);
-    record_full_barrier(commands);
+    device_barrier(player->device);
     for (uint32_t i = 0; i < plan->input_count; i++)
         record_input(player, commands, i, frame);
-    record_full_barrier(commands);
+    device_barrier(player->device);
     player_record(player, commands, after_dispatches, player);
     device_finish(player->device);
     player->has_run = true;

@@ -125,11 +125,12 @@ static void destroy_host(void *object) {
     kiln_pipelines_destroy(host->pipelines);
 }
 
-void fill(VkCommandBuffer commands, VkImage image, float value) {
-    record_full_barrier(commands);
-    vkCmdClearColorImage(commands, image, VK_IMAGE_LAYOUT_GENERAL, &(VkClearColorValue){{value, value, value, value}},
-                         1, &(VkImageSubresourceRange){VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1});
-    record_full_barrier(commands);
+void fill(const Device *device, VkImage image, float value) {
+    device_barrier(device);
+    vkCmdClearColorImage(device->commands, image, VK_IMAGE_LAYOUT_GENERAL,
+                         &(VkClearColorValue){{value, value, value, value}}, 1,
+                         &(VkImageSubresourceRange){VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1});
+    device_barrier(device);
 }
 
 Host *make_host(Fixture *fixture, const kiln_device *device) {
@@ -143,7 +144,8 @@ Host *make_host(Fixture *fixture, const kiln_device *device) {
     host->input = device_image(fixture->context, fixture->device, &fixture->resources[INPUT], HOST_EXTENT);
     for (int i = 0; i < COUNT_OF(host->outputs); i++)
         host->outputs[i] = device_image(fixture->context, fixture->device, &fixture->resources[OUTPUT], HOST_EXTENT);
-    fill(device_begin(fixture->device), host->input.image, 1);
+    device_begin(fixture->device);
+    fill(fixture->device, host->input.image, 1);
     device_finish(fixture->device);
     return host;
 }
@@ -157,7 +159,7 @@ const float *first_texel(const Host *host, VkImage image) {
     Device *device = host->fixture->device;
     HostBuffer buffer = device_host_buffer(host->fixture->context, device, 4 * sizeof(float));
     VkCommandBuffer commands = device_begin(device);
-    record_full_barrier(commands);
+    device_barrier(device);
     VkBufferImageCopy region = {.imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1}, .imageExtent = {1, 1, 1}};
     vkCmdCopyImageToBuffer(commands, image, VK_IMAGE_LAYOUT_GENERAL, buffer.buffer, 1, &region);
     device_finish(device);

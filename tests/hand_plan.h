@@ -39,7 +39,7 @@ Fixture *make_fixture(void **state);
 void finish_silently(Fixture *fixture);
 void assert_pixel(const float actual[4], float sum, float older, float previous_width, float allocated);
 void assert_refused(kiln_status status, const kiln_error *error, kiln_status expected, const char *part);
-void fill(VkCommandBuffer commands, VkImage image, float value);
+void fill(const Device *device, VkImage image, float value);
 // Its input is all ones.
 Host *make_host(Fixture *fixture, const kiln_device *device);
 kiln_frame host_frame(const Host *host, int output);

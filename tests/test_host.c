@@ -162,12 +162,13 @@ static void finish_silently(Host *host) {
         fail_test("%s", host->device->first_message);
 }
 
-static void record_blit(VkCommandBuffer commands, const DeviceImage *from, const DeviceImage *to) {
+static void record_blit(const Device *device, VkCommandBuffer commands, const DeviceImage *from,
+                        const DeviceImage *to) {
     VkImageBlit blit = {last_layer(from), {{0}, {SIDE, SIDE, 1}}, last_layer(to), {{0}, {SIDE, SIDE, 1}}};
-    record_full_barrier(commands);
+    device_barrier(device);
     vkCmdBlitImage(commands, from->image, VK_IMAGE_LAYOUT_GENERAL, to->image, VK_IMAGE_LAYOUT_GENERAL, 1, &blit,
                    VK_FILTER_NEAREST);
-    record_full_barrier(commands);
+    device_barrier(device);
 }
 
 // Not every device can blit to this format.
@@ -181,14 +182,14 @@ static void transfer(Host *host, int index, bool upload) {
     const DeviceImage *copied = index == DEPTH || (upload && is_packed_float(image)) ? image : &host->floats;
     VkBufferImageCopy region = {.imageSubresource = last_layer(copied), .imageExtent = {SIDE, SIDE, 1}};
     VkCommandBuffer commands = device_begin(host->device);
-    record_full_barrier(commands);
+    device_barrier(host->device);
     if (upload)
         vkCmdCopyBufferToImage(commands, host->staging.buffer, copied->image, VK_IMAGE_LAYOUT_GENERAL, 1, &region);
     if (copied != image)
-        record_blit(commands, upload ? copied : image, upload ? image : copied);
+        record_blit(host->device, commands, upload ? copied : image, upload ? image : copied);
     if (!upload)
         vkCmdCopyImageToBuffer(commands, copied->image, VK_IMAGE_LAYOUT_GENERAL, host->staging.buffer, 1, &region);
-    record_full_barrier(commands);
+    device_barrier(host->device);
     device_finish(host->device);
 }
 
@@ -253,7 +254,7 @@ static void assert_frame(Host *host, int view, kiln_frame frame, float tolerance
     for (int i = SUM; i < IMAGE_COUNT; i++)
         vkCmdClearColorImage(commands, host->images[i].image, VK_IMAGE_LAYOUT_GENERAL, &blank, 1,
                              &(VkImageSubresourceRange){VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, LAYERS - 1, 1});
-    record_full_barrier(commands);
+    device_barrier(host->device);
     device_finish(host->device);
     kiln_error error;
     if (record(host, view, frame, &error) != KILN_OK)

@@ -115,7 +115,7 @@ static void reset_removes_nan_from_the_state(void **state) {
     Host *host = make_host(fixture, &fixture->device->handles);
     VkCommandBuffer commands = device_begin(fixture->device);
     record(host, 0, 0, 1);
-    fill(commands, kiln_context_storage(host->views[0], SUM, 0).image, NAN);
+    fill(fixture->device, kiln_context_storage(host->views[0], SUM, 0).image, NAN);
     record(host, 0, 0, 1);
     kiln_frame frame = host_frame(host, 1);
     frame.reset = VK_TRUE;

@@ -91,7 +91,7 @@ static void any_allocation_may_fail(void **state) {
     finish_silently(fixture);
 }
 
-// Vulkan's calls. This program defines those that can fail, in front of the loader's.
+// Vulkan's calls. This program defines those that can fail, in front of the loader's, which then hands these out too.
 
 // Global, because a Vulkan call has no argument that could carry it.
 static struct {
