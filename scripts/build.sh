@@ -9,7 +9,7 @@ objects() {
 # shellcheck disable=SC2016 # ninja's variables
 source_edges() {
     local source runs stamps=() programs=() archives="build/libkiln_cli.a build/libkiln_internal.a build/libkiln_runtime.a"
-    for source in $(find ir compiler backends runtime cli tests -name '*.c' | LC_ALL=C sort); do
+    for source in $(find ir compiler backends runtime cli scripts tests -name '*.c' | LC_ALL=C sort); do
         echo "build build/$source.o: cc $source || generated"
         echo "build build/$source.tidy: tidy $source | build/$source.o .clang-tidy"
         stamps+=("build/$source.tidy")
