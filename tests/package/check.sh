@@ -223,8 +223,10 @@ the_sources_suit_other_compilers() {
         unless(hasType(pointsTo(isConstQualified())))))))'
     emits="anyOf($emits, hasDescendant($emits))"
     clang-query -c "match callExpr(forEachArgumentWithParam(expr($emits).bind(\"one\"), anything()),
-        hasAnyArgument(expr($emits, unless(equalsBoundNode(\"one\")))))" compiler/{import,lower,passes}/*.c compiler/import/pixel/*.c \
-        ir/emit*.c ir/layers.c -- "${flags[@]}" | tee /dev/stderr | grep -x '0 matches\.'
+        hasAnyArgument(ignoringParenCasts(expr($emits, unless(equalsBoundNode(\"one\"))))))" \
+        compiler/{import,import/pixel,lower,passes}/*.c ir/{emit*,layers}.c -- "${flags[@]}" >"$work/matches"
+    lacks '"root" binds' <"$work/matches"
+    grep -x '0 matches\.' "$work/matches"
     # -Wpedantic finds GNU's extensions. These are standard or POSIX, but MSVC lacks them.
     git ls-files 'ir/*.[ch]' 'compiler/*.[ch]' 'backends/*.[ch]' 'runtime/*.[ch]' 'cli/*.[ch]' ':!ir/system_posix.c' |
         xargs grep -Hn . | sed 's|//.*||' |
