@@ -221,9 +221,12 @@ the_sources_suit_other_compilers() {
     # Compilers evaluate arguments in different orders, so at most one argument of a call may emit code.
     local emits='callExpr(callee(functionDecl(matchesName("^::(emit|map_|frame_|plan_|evaluate)"), hasParameter(0,
         unless(hasType(pointsTo(isConstQualified())))))))'
-    emits="anyOf($emits, hasDescendant($emits))"
-    clang-query -c "match callExpr(forEachArgumentWithParam(expr($emits).bind(\"one\"), anything()),
-        hasAnyArgument(ignoringParenCasts(expr($emits, unless(equalsBoundNode(\"one\"))))))" \
+    emits="expr(anyOf($emits, hasDescendant($emits)))"
+    local pair pairs=
+    for pair in 01 02 03 04 12 13 14 23 24 34; do
+        pairs+="${pairs:+, }callExpr(hasArgument(${pair:0:1}, $emits), hasArgument(${pair:1}, $emits))"
+    done
+    clang-query -c "match callExpr(anyOf($pairs))" \
         compiler/{import,import/pixel,lower,passes}/*.c ir/{emit*,layers}.c -- "${flags[@]}" >"$work/matches"
     lacks '"root" binds' <"$work/matches"
     grep -x '0 matches\.' "$work/matches"
