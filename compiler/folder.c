@@ -415,14 +415,27 @@ static const char *find_manifest(Context *context, const char *path) {
     return arena_printf(context, "%s/%s", path, names.items[0]);
 }
 
+typedef struct {
+    Graph *graph;
+    const Manifest *manifest;
+} Ranges;
+
+static void apply_ranges(Context *context, void *argument) {
+    (void)context;
+    const Ranges *ranges = argument;
+    for (int i = 0; i < ranges->manifest->ranges.count; i++) {
+        const InputRange *at = &ranges->manifest->ranges.items[i];
+        if (at->range[0] != at->range[1])
+            settings_apply_range(ranges->graph, at->input, at->range[0], at->range[1]);
+    }
+}
+
 static const Graph *read_model(Context *context, const Manifest *manifest, const char *path) {
     const char *source = path_beside(context, path, manifest->source);
     Graph *graph = import_model(context, source);
     if (strcmp(fingerprint(context, graph), manifest->fingerprint) != 0)
         fail(context, (Location){source}, "the model or a file that it names has changed since it was compiled");
-    for (const InputRange *at = manifest->ranges.items; at < manifest->ranges.items + manifest->ranges.count; at++)
-        if (at->range[0] != at->range[1])
-            settings_apply_range(graph, at->input, at->range[0], at->range[1]);
+    context_reading(context, path, apply_ranges, &(Ranges){graph, manifest});
     return graph;
 }
 
@@ -583,12 +596,14 @@ KeptPlans folder_read_kept(Context *context, const char *path, StringList *read)
                  "its shaders cannot take other weights: they were not compiled with --weights external");
         const char *precision_path = path_beside(context, plan_path, "precision.json");
         const char *schedule_path = path_beside(context, plan_path, "schedule.json");
+        if (!profile_named(plan->profile))
+            fail(context, (Location){plan_path}, "there is no profile '%s'", plan->profile);
         const Precision *precision = schema_json_read(context, &precision_schema, precision_path, FOLDER_VERSION);
         APPEND(context, *read, plan_path);
         APPEND(context, *read, precision_path);
         APPEND(context, *read, schedule_path);
         APPEND(context, kept,
-               (KeptPlan){plan_path, settings_profile(context, plan->profile), plan->fingerprint, schedule_path,
+               (KeptPlan){plan_path, profile_named(plan->profile), plan->fingerprint, schedule_path,
                           precision->half_layers});
     }
     return kept;

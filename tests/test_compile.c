@@ -238,6 +238,8 @@ static void a_damaged_folder_is_refused(void **state) {
         {"net/source/code/gain.px", "0.25", "0.5", "has changed since it was compiled"},
         {"net/source/_/net.json", "\"seed\": 3", "\"seed\": 4", "has changed since it was compiled"},
         {"net.kiln.json", "\"version\": 1", "\"version\": 2, \"new\": 0", "reads version 1"},
+        {"net.kiln.json", "\"range\": [-", "\"range\": [9", "net.kiln.json: error: a range must"},
+        {"net.kiln.json", "\"input\": \"", "\"input\": \"x", "net.kiln.json: error: a range is given for"},
         {"net/portable/plan.json", "\"version\": 1", "\"version\": 2", "reads version 1"},
         {"net/portable/plan.json", "\"barrier\"", "\"barier\"", "barier"},
         {"net/portable/plan.json", "\"kind\": \"input\"", "\"kind\": \"inlet\"", "inlet"},
