@@ -168,6 +168,12 @@ static void add_activation(Grower *grower) {
     ADD_LAYER(grower, "'type': '%s'%s", type, any_activation(grower));
 }
 
+// A pass folds it into a convolution before it.
+static void add_scale_and_shift(Grower *grower) {
+    add_function(grower, "channelwise", grower->sketch.last,
+                 PICK_WORD(grower, "fma(read(x), 0.75, 0.25)", "0.5 - read(x)", "(read(x) + 0.5) / 1.5"), "");
+}
+
 static void add_join(Grower *grower, const char *other) {
     const char *result = PICK_WORD(grower, "read(x) + read(y)", "read(x) + read(y)", "max(read(x), read(y))",
                                    "sigmoid(read(x)) * (read(x) + read(y))", "mix(read(x), read(y), gain)");
@@ -372,12 +378,13 @@ static void add_output(Grower *grower) {
 
 static void add_step(Context *context, void *argument) {
     static void (*const makers[])(Grower *) = {
-        add_conv,           add_conv,           add_conv,       add_conv,    add_conv,       add_odd_conv,
-        add_odd_conv,       add_separable_conv, add_activation, add_skip,    add_skip,       add_residual_block,
-        add_residual_block, add_global_gate,    add_concat,     add_concat,  add_slice,      add_resampling,
-        add_resampling,     add_resampling,     add_unet_level, add_padding, add_pixel_code, add_pixel_code,
-        add_memory,         add_memory,         add_rounding,   add_output,  add_output,     add_predicted_filter,
-        add_display_resize, add_branch,         add_branch};
+        add_conv,           add_conv,           add_conv,           add_conv,           add_conv,
+        add_odd_conv,       add_odd_conv,       add_separable_conv, add_activation,     add_skip,
+        add_skip,           add_residual_block, add_residual_block, add_global_gate,    add_concat,
+        add_concat,         add_slice,          add_resampling,     add_resampling,     add_resampling,
+        add_unet_level,     add_padding,        add_pixel_code,     add_pixel_code,     add_memory,
+        add_memory,         add_rounding,       add_output,         add_output,         add_predicted_filter,
+        add_display_resize, add_branch,         add_branch,         add_scale_and_shift};
     Grower *grower = argument;
     makers[below(grower, COUNT_OF(makers))](grower);
     double density = grid_density(&last_stage(grower)->grid);

@@ -8,7 +8,7 @@ static int add_input(Graph *graph, int channels) {
 }
 
 static Interpreter *finish(Graph *graph, int stage) {
-    graph_add_output(graph, (Output){.name = "out", .stage = stage});
+    graph_add_output(graph, (Output){arena_printf(graph->context, "out%d", graph->stages.count), stage});
     graph_verify(graph);
     return interpreter_create(graph->context, graph);
 }

@@ -176,6 +176,30 @@ static void bad_frames_are_refused_and_change_nothing(void **state) {
 
 // Creation.
 
+static void release_nothing(void *user, void *allocation) {
+    (void)user, (void)allocation;
+}
+
+static void missing_arguments_are_refused(void **state) {
+    Fixture *fixture = make_fixture(state);
+    const kiln_device *device = &fixture->device->handles;
+    kiln_context_info crowded = {make_host(fixture, device)->pipelines, HOST_EXTENT, .frames_in_flight = 2000};
+    kiln_pipelines *pipelines;
+    kiln_context *view;
+    kiln_error error;
+#define REFUSED(call, part) assert_refused(call, &error, KILN_ERROR_ARGUMENT, part)
+    REFUSED(kiln_pipelines_create(NULL, &pipelines, &error), "needs its info");
+    REFUSED(kiln_pipelines_create(&(kiln_pipelines_info){device}, &pipelines, &error), "there is no plan");
+    REFUSED(kiln_context_create(&(kiln_context_info){0}, &view, &error), "needs pipelines");
+    REFUSED(kiln_context_create(&crowded, &view, &error), "2000 frames in flight");
+    REFUSED(kiln_resource_extent(&fixture->plan, RESOURCE_COUNT, HOST_EXTENT, HOST_EXTENT, &(VkExtent2D){0}, &error),
+            "a resource below 4");
+#undef REFUSED
+    assert_true(!pipelines && !view && !kiln_choose_plan(device, NULL, 0, &error));
+    assert_contains(error.message, "no plans to choose from");
+    finish_silently(fixture);
+}
+
 static void bad_plans_and_sizes_are_refused(void **state) {
     Fixture *fixture = make_fixture(state);
     const Fixture whole = *fixture;
@@ -204,6 +228,10 @@ static void bad_plans_and_sizes_are_refused(void **state) {
     REFUSED((device.api_version = 0, fixture->plan.requirements.vulkan_minor = 3), KILN_ERROR_UNSUPPORTED,
             "needs Vulkan 1.3, but the instance has 1.1");
     REFUSED(fixture->plan.requirements.shared_bytes = 1 << 30, KILN_ERROR_UNSUPPORTED, "maxComputeSharedMemorySize");
+    REFUSED(device.allocator.release = release_nothing, KILN_ERROR_ARGUMENT, "needs both `bind` and `release`");
+    REFUSED(fixture->resources[SUM].layers = 4096, KILN_ERROR_UNSUPPORTED, "maxImageArrayLayers");
+    if (fixture->device->properties.limits.maxImageDimension2D < 32768)
+        REFUSED(size.width = 32768, KILN_ERROR_SIZE, "maxImageDimension2D");
     REFUSED(size.width = 0, KILN_ERROR_SIZE, "0x4");
     REFUSED((size = (VkExtent2D){4096, 4096}, fixture->resources[SCALED].bytes_per_pixel = 512), KILN_ERROR_SIZE,
             "buffer 'scaled' takes 8589934592 bytes, but the device's maxMemoryAllocationSize");
@@ -274,6 +302,7 @@ int main(void) {
         CONTEXT_TEST(restart_repeats_a_frame_that_was_never_submitted),
         CONTEXT_TEST(reset_removes_nan_from_the_state),
         CONTEXT_TEST(bad_frames_are_refused_and_change_nothing),
+        CONTEXT_TEST(missing_arguments_are_refused),
         CONTEXT_TEST(bad_plans_and_sizes_are_refused),
         CONTEXT_TEST(the_best_enabled_plan_is_chosen),
         CONTEXT_TEST(enabled_features_are_found_in_any_struct),
