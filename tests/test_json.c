@@ -35,10 +35,12 @@ static void mistakes_are_named_and_placed(void **state) {
     static const char *const cases[][2] = {
         {"{\n 'chanels': 1}",
          "a.json:2:2: error: unknown key 'chanels'; did you mean 'channels'?\n \"chanels\": 1}\n ^"},
+        {"{'mode':\xc2\xa0'max'}", "1:9: error: this character is not ASCII"},
+        {"{'mode': '\\u001b[2J'}", "cannot be '?[2J'"},
         {"{'Mode': 1}", "did you mean 'mode'?"},
         {"{'zebra': 1}", "expected channels, mode or scale"},
         {"{'mode': 1,\n'mode': 2}", "a.json:2:1: error: 'mode' is given twice; the first is on line 1"},
-        {"{'mode': 'maen'}", "1:10: error: 'mode' cannot be 'maen'; did you mean 'mean'?"},
+        {"{'mode': 'maen'}", "1:10: error: 'mode' cannot be 'maen'; did you mean 'mean'? The choices are"},
         {"{'channels': '3'}", "1:14: error: 'channels' needs a number here, not a string"},
         {"{'channels': 2.5}", "whole number from 1 to 8"},
         {"{'channels': 1e99}", "whole number from 1 to 8"},

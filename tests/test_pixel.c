@@ -159,6 +159,8 @@ static void mistakes_get_a_caret(void **state) {
     static const char *const cases[][2] = {
         {"return x +;", "f.px:2:11: error: expected a value before ';'\nreturn x +;\n          ^"},
         {"float total; return totl;", "2:21: error: 'totl' is not declared; did you mean 'total'?"},
+        {"return lerp(0, 1, x);", "there is no function 'lerp'; use 'mix'"},
+        {"return\xc2\xa0x;", "2:7: error: this character is not ASCII"},
         {"return smoothstp(0, 1, x);", "did you mean 'smoothstep'?"},
         {"return vec2(x) + vec3(x);", "2:16: error: '+' cannot combine vec2 and vec3"},
         {"return mix(vec2(x), vec3(x), x);", "f.px:2:8: error: in 'mix' (core.px:"},

@@ -73,9 +73,9 @@ static void scan(Reader *reader, char *text) {
         if (!strchr(",:]}", first)) {
             if (!strchr("\"[{-0123456789tfn", first))
                 fail(reader->context, locate(reader, at),
-                     first == '/' || first == '#'
-                         ? "JSON has no comments"
-                         : "expected a number, true, false, or text in straight double quotes");
+                     first == '/' || first == '#' ? "JSON has no comments"
+                     : first & 0x80 ? "this character is not ASCII; was a no-break space or a curly quote pasted in?"
+                                    : "expected a number, true, false, or text in straight double quotes");
             if (depth > (first == '[' || first == '{') && !strchr("[{,:", previous))
                 fail(reader->context, locate(reader, at), "a comma or a colon is missing before this");
             APPEND(reader->scratch, reader->starts, (Position){line, (int)(at - line_start) + 1});

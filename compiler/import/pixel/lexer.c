@@ -96,6 +96,9 @@ static size_t symbol_length(Lexer *lexer, const Token *token) {
     for (int i = 0; i < COUNT_OF(pairs); i++)
         if (strncmp(lexer->at, pairs[i], 2) == 0)
             return 2;
+    if (*lexer->at & 0x80)
+        fail(lexer->context, token_place(token),
+             "this character is not ASCII, as all outside comments must be; was a no-break space or a dash pasted in?");
     if (!strchr("+-*/%<>=!&?:;,.()[]{}", *lexer->at))
         fail(lexer->context, token_place(token),
              *lexer->at == '#' ? "there is no preprocessor; use a const or a function"
