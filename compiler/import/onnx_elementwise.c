@@ -49,7 +49,8 @@ static int polynomial(MapBuilder *builder, int x, const float *coefficients, int
 static int error_function(MapBuilder *builder, int x) {
     static const float tail[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0};
     static const float series[] = {0.005223978f, -0.026866171f, 0.112837917f, -0.376126389f, 1.128379167f};
-    int one = NUMBER(1), magnitude = BINARY(MIN, UNARY(ABS, x), NUMBER(5)), square = BINARY(MUL, magnitude, magnitude);
+    int one = NUMBER(1), limit = NUMBER(5);
+    int magnitude = BINARY(MIN, UNARY(ABS, x), limit), square = BINARY(MUL, magnitude, magnitude);
     int t = BINARY(DIV, one, TERNARY(FMA, magnitude, NUMBER(0.3275911f), one));
     int factor = polynomial(builder, t, tail, COUNT_OF(tail));
     int large = BINARY(SUB, one, BINARY(MUL, factor, UNARY(EXP, UNARY(NEG, square))));
@@ -221,8 +222,8 @@ static int rule_pow(Importer *importer, MapBuilder *builder, const int *x) {
     int power = BINARY(POW, BINARY(MAX, magnitude, NUMBER(FLT_MIN)), x[1]);
     int vanishes = is_zero(builder, x[0]);
     power = TERNARY(SELECT, vanishes, from_bool(builder, is_zero(builder, x[1])), power);
-    int half = BINARY(MUL, x[1], NUMBER(0.5f));
-    int odd = BINARY(EQ, BINARY(SUB, half, UNARY(FLOOR, half)), NUMBER(0.5f));
+    int one_half = NUMBER(0.5f), half = BINARY(MUL, x[1], one_half);
+    int odd = BINARY(EQ, BINARY(SUB, half, UNARY(FLOOR, half)), one_half);
     return TERNARY(SELECT, odd, with_sign_of(builder, power, x[0]), power);
 }
 
