@@ -8,7 +8,7 @@ Graph *graph_create(Context *context, const char *name) {
                      .name = name,
                      .rendering = USUAL_RENDERING,
                      .names = {context},
-                     .known = {context},
+                     .kept = {context},
                      .spare_nodes = -1};
     for (int base = 0; base < BASE_COUNT; base++)
         graph->padding[base][0] = graph->padding[base][1] = (Padding){1, 0};
@@ -48,15 +48,10 @@ static int add_finite(Graph *graph, const char *name, int source) {
     return stage;
 }
 
-static void claim_name(Graph *graph, const char *role, const char *name) {
-    const char *key = suffixed(graph, role, name);
-    if (table_get(&graph->known, key, strlen(key)) >= 0)
-        fail(graph->context, graph->where, "there are two %s named '%s'", role, name);
-    table_set(&graph->known, key, strlen(key), 0);
-}
-
 int graph_add_input(Graph *graph, Input input) {
-    claim_name(graph, "inputs", input.name);
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (strcmp(graph->inputs.items[i].name, input.name) == 0)
+            fail(graph->context, graph->where, "there are two inputs named '%s'", input.name);
     if (input.range[0] == input.range[1]) {
         input.range[0] = 0;
         input.range[1] = 1;
@@ -145,19 +140,21 @@ void graph_bind_state(Graph *graph, int state, int source, Format format) {
     graph_join_grids(graph, declared.grid, from.grid);
     // States of different ages share one stage, and so one ring of images.
     const int key[] = {source, format};
-    int kept = table_get(&graph->known, key, sizeof key);
+    int kept = table_get(&graph->kept, key, sizeof key);
     if (kept < 0) {
         const char *name = suffixed(graph, from.name, arena_printf(graph->context, "%s.kept", format_name(format)));
         kept = format == FORMAT_FLOAT32 ? add_finite(graph, name, source)
                                         : computed(graph, name, layer_round(graph, name, source, format));
-        table_set(&graph->known, key, sizeof key, kept);
+        table_set(&graph->kept, key, sizeof key, kept);
     }
     graph->stages.items[state].state.source = kept;
     graph->stages.items[state].format = graph_stage(graph, kept)->format;
 }
 
 void graph_add_output(Graph *graph, Output output) {
-    claim_name(graph, "outputs", output.name);
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (strcmp(graph->outputs.items[i].name, output.name) == 0)
+            fail(graph->context, graph->where, "there are two outputs named '%s'", output.name);
     const char *name = suffixed(graph, output.name, format_name(output.format));
     output.stage = computed(graph, name, layer_round(graph, name, output.stage, output.format));
     APPEND(graph->context, graph->outputs, output);

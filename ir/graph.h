@@ -181,7 +181,7 @@ typedef struct {
     const char *fixed_cause;        // why, for errors
     LIST(const char *) files;       // everything that import read
     Table names;                    // stage name -> stage
-    Table known;                    // for the builders: the names of inputs and outputs, and what state keeps
+    Table kept;                     // while building: a stage and a format -> the stage that state remembers
     int spare_nodes;                // how many more map nodes may be built; negative if there is no limit
     Location where;                 // importers keep this current: new stages and the builders' errors use it
 } Graph;

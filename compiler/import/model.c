@@ -35,7 +35,7 @@ const char *model_name(const Json *name) {
 }
 
 Symbol model_symbol(const Model *model, const Json *name) {
-    const char *text = json_string(name);
+    const char *text = json_string(name), *prefix = model->scope->names;
     Context *scratch = context_child(name->context);
     const Symbol *symbol = NULL;
     for (const Scope *scope = model->scope; scope && !symbol; scope = scope->outer)
@@ -43,7 +43,7 @@ Symbol model_symbol(const Model *model, const Json *name) {
     context_destroy(scratch);
     if (symbol)
         return *symbol;
-    Spelling spelling = {arena_printf(name->context, "%s%s", model->scope->names, text)};
+    Spelling spelling = {arena_printf(name->context, "%s%s", prefix, text)};
     for (int i = 0; i < model->symbols.count; i++)
         spelling_offer(&spelling, model->symbols.items[i].name);
     fail(name->context, name->where, "no input, parameter, state or earlier layer is named '%s'%s", text,
