@@ -55,12 +55,12 @@ run_fuzzer() {
     [[ $verdict == ok ]]
 }
 
-# run_differential SECONDS: batches of seeds from a random start.
+# run_differential SECONDS: from a random start, a hundred seeds at a time, which covers every language and profile.
 run_differential() {
     local first=$((RANDOM * 10000)) count=0 end=$((SECONDS + $1)) log=$root/build/differential.log verdict=ok
     while [[ $verdict == ok ]] && ((count == 0 || SECONDS < end)); do
-        KILN_SEEDS=$((first + count)):10 ./dev test differential >"$log" 2>&1 || verdict="FAILED: see $log"
-        count=$((count + 10))
+        KILN_SEEDS=$((first + count)):100 ./dev test differential >"$log" 2>&1 || verdict="FAILED: see $log"
+        count=$((count + 100))
     done
     printf '%-12s KILN_SEEDS=%d:%d  %s\n' differential "$first" "$count" "$verdict"
     [[ $verdict == ok ]]
