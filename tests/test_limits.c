@@ -109,6 +109,8 @@ static void layers(void **state) {
     assert_members_refused(
         *state, arena_printf(*state, "'parameters': [%s],", repeated(*state, "{'name': 'p%d', 'default': 0},", 1025)),
         "", "at most 1024 floats");
+    assert_members_refused(*state, "", "{'name': 'a', 'type': 'conv', 'channels': 1, 'padding': 4097},", "0 to 4096");
+    assert_members_refused(*state, "'state': [{'name': 'a', 'of': 'in', 'channels': 1024, 'age': 9}],", "", "1 to 8");
     assert_refused(*state, "inspect \"$0\" --size 1024x1024",
                    write_model(*state, NULL, "", "{'name': 'a', 'type': 'upsample', 'factor': 64},"),
                    "from 1 to 32768 pixels a side");
@@ -203,6 +205,12 @@ static void onnx_structure(void **state) {
     writer = writer_begin(*state, 17, "1 1 0 0");
     writer_node(writer, "Relu", "x", "t0");
     assert_model_refused(*state, save_chain(writer, "Relu", "", 20000), "more than 16384 stages");
+    writer = writer_begin(*state, 17, "1 1 1 1 1 1 1 1 1");
+    assert_model_refused(*state, writer_save(writer), "at most 8 dimensions");
+    writer = writer_begin(*state, 17, "1 1 0 0");
+    for (int i = 0; i < 64; i++)
+        writer_input(writer, arena_printf(*state, "x%d", i), "1");
+    assert_model_refused(*state, writer_save(writer), "more than 64 inputs");
     // Import goes on after a node has failed.
     writer = writer_begin(*state, 17, "1 1024 0 0");
     for (int i = 0; i < 1000; i++) {
