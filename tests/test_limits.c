@@ -205,12 +205,12 @@ static void onnx_structure(void **state) {
     writer = writer_begin(*state, 17, "1 1 0 0");
     writer_node(writer, "Relu", "x", "t0");
     assert_model_refused(*state, save_chain(writer, "Relu", "", 20000), "more than 16384 stages");
-    writer = writer_begin(*state, 17, "1 1 1 1 1 1 1 1 1");
-    assert_model_refused(*state, writer_save(writer), "at most 8 dimensions");
-    writer = writer_begin(*state, 17, "1 1 0 0");
+    assert_model_refused(*state, save_chain(with_constant(*state, "1 1 1 1 1 1 1 1 1"), "Neg", "", 1),
+                         "more than 8 dimensions");
+    writer = with_constant(*state, "1");
     for (int i = 0; i < 64; i++)
         writer_input(writer, arena_printf(*state, "x%d", i), "1");
-    assert_model_refused(*state, writer_save(writer), "more than 64 inputs");
+    assert_model_refused(*state, save_chain(writer, "Neg", "", 1), "more than 64 inputs");
     // Import goes on after a node has failed.
     writer = writer_begin(*state, 17, "1 1024 0 0");
     for (int i = 0; i < 1000; i++) {
