@@ -5,7 +5,14 @@
 
 #include <errno.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <direct.h>
+#define make_directory(path) _mkdir(path)
+#else
 #include <sys/stat.h>
+#define make_directory(path) mkdir(path, 0777)
+#endif
 
 static const char manifest_name[] = "manifest.json", unfinished_name[] = "manifest.json.part";
 
@@ -27,7 +34,7 @@ static void make_folder(Path path) {
         if (next && next != '/')
             continue;
         *end = 0;
-        REQUIRE(mkdir(path.text, 0777) == 0 || errno == EEXIST, "cannot make %s: %s", path.text, strerror(errno));
+        REQUIRE(make_directory(path.text) == 0 || errno == EEXIST, "cannot make %s: %s", path.text, strerror(errno));
         *end = next;
     }
 }
