@@ -30,8 +30,16 @@ static void gather_taps(const Conv *conv, const Tensor *source, int group, int x
     }
 }
 
-WIDE_VECTORS static void sum_taps(const float *restrict taps, const float *restrict weights, int tap_count, float bias,
-                                  float *restrict sums) {
+// Checks in this loop make the sanitized tests of large networks dozens of times slower. The fuzzers, which clang
+// builds, keep them.
+#if ADDRESS_SANITIZED && defined __GNUC__ && !defined __clang__
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
+#else
+#define UNCHECKED
+#endif
+
+UNCHECKED WIDE_VECTORS static void sum_taps(const float *restrict taps, const float *restrict weights, int tap_count,
+                                            float bias, float *restrict sums) {
     for (int i = 0; i < RUN; i++)
         sums[i] = bias;
     int tap = 0;

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 
-sanitizer_flags='-O1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
+sanitizer_flags='-O1 -g1 -ftree-vectorize -fno-omit-frame-pointer'
+sanitizer_flags+=' -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
 
 # copy_sources NAME: makes build/NAME a copy of the sources that shares .deps and has a build/ of its own. Files keep
 # their times, so its ./dev rebuilds only what has changed.
