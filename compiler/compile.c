@@ -153,7 +153,8 @@ static int add_kernel(Compilation *compilation, const Kernel *kernel) {
 
 static DispatchInfo describe(Context *context, const Fusion *fusion) {
     const KernelSchedule *kernel = fusion->kernel;
-    DispatchInfo info = {.tile = {kernel->tile[0], kernel->tile[1]}, .weights = "none"};
+    DispatchInfo info = {.tile = {kernel->tile[0], kernel->tile[1] * max_int(kernel->rows_per_turn, 1)},
+                         .weights = "none"};
     bool multiplies = false;
     for (int i = 0; i < fusion->values.count; i++) {
         const Value *value = &fusion->values.items[i];

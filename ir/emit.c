@@ -149,6 +149,25 @@ int emit_unary(Emitter *emitter, Op op, int a) {
     return emit_ternary(emitter, op, a, NO_VALUE, NO_VALUE);
 }
 
+int emit_again(Emitter *emitter, int value, Table *replaced) {
+    int known = table_get(replaced, &value, sizeof value);
+    if (known >= 0)
+        return known;
+    if (value == NO_VALUE || emitter->kernel->instructions.items[value].block == NO_VALUE)
+        return value;
+    Operation operation = *operation_of(emitter, value);
+    int *operands = operation.operands;
+    for (int i = 0; i < 4; i++)
+        operands[i] = emit_again(emitter, operands[i], replaced);
+    const char *label = emitter->label;
+    emitter->label = emitter->kernel->instructions.items[value].label;
+    int again = emitter->sums.items[value] ? emit_binary(emitter, (Op)operation.index, operands[0], operands[1])
+                                           : intern(emitter, operation);
+    emitter->label = label;
+    table_set(replaced, &value, sizeof value, again);
+    return again;
+}
+
 int emit_convert(Emitter *emitter, int value, ScalarType scalar) {
     const Operation from = *operation_of(emitter, value);
     Type type = {scalar, from.type.lanes, from.type.matrix};

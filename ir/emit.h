@@ -55,6 +55,10 @@ int emit_unpack(Emitter *emitter, int word, Type type);
 // `value` where the condition holds, else zero.
 int emit_mask(Emitter *emitter, int condition, int value);
 
+// A value as it would be if some that it is made from were others. `replaced` maps those, and gains all that is made on
+// the way. The value may be out of scope, but must not depend on a variable or on a loop that has ended.
+int emit_again(Emitter *emitter, int value, Table *replaced);
+
 // Integers. Lower-case constants are known when compiling; division rounds down, and assumes that its dividend has
 // not wrapped.
 int emit_add(Emitter *emitter, int a, int b);

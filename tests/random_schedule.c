@@ -30,6 +30,7 @@ static KernelSchedule random_kernel(Context *context, uint64_t *seed, const Sche
                          : threads[random_below(seed, COUNT_OF(threads))];
     kernel.literal = random_below(seed, 2);
     kernel.prefetch = 1 + random_below(seed, flow->profile->short_code ? 1 : 3);
+    kernel.rows_per_turn = 1 + random_below(seed, flow->profile->short_code ? 2 : 3);
     kernel.pixels_per_row =
         kernel.traversal == TRAVERSAL_TILE ? 1 : 1 + random_below(seed, flow->profile->short_code ? 2 : 4);
     kernel.fragments = kernel.traversal == TRAVERSAL_TILE ? 1 + random_below(seed, 4) : 9 + random_below(seed, 20);

@@ -35,23 +35,6 @@ static Point place_texel(Lowering *lower, int resource, Point point) {
     return point;
 }
 
-// While a step is prefetched, its loads are numbered in the order in which they first appear.
-static int prefetched(Lowering *lower, int load) {
-    Prefetch *prefetch = &lower->prefetch;
-    if (prefetch->mode == PREFETCH_OFF)
-        return load;
-    int index = 0;
-    while (index < prefetch->loads.count && prefetch->loads.items[index] != load)
-        index++;
-    if (index == prefetch->loads.count)
-        APPEND(lower->context, prefetch->loads, load);
-    if (prefetch->mode == PREFETCH_ISSUE)
-        return load;
-    if (index == prefetch->variables.count)
-        APPEND(lower->context, prefetch->variables, emit_carried(lower->emitter, value_type(lower->emitter, load)));
-    return emit_get(lower->emitter, prefetch->variables.items[index]);
-}
-
 bool device_gives_zero(const Lowering *lower, int value) {
     return lower->windows[value].memory >= 0 || lower_stage(lower, value)->kind == STAGE_STATE;
 }
@@ -62,7 +45,8 @@ int device_read(Lowering *lower, int value, int channel, Point point) {
     if (window->memory >= 0) {
         Packing packing = window->packing;
         int element = buffer_element(lower, value, packing_plane(lower, packing.plane_channels, channel, point), point);
-        int words = prefetched(lower, emit_load(emitter, window->memory, element, buffer_inside(lower, value, point)));
+        int words =
+            prefetch_replace(lower, emit_load(emitter, window->memory, element, buffer_inside(lower, value, point)));
         return packing_decode(lower, packing, emit_extract(emitter, words, packing_word(packing, channel)), channel);
     }
     int stage = lower_value(lower, value)->stage, memory = bind_to_read(lower, value);
@@ -72,7 +56,7 @@ int device_read(Lowering *lower, int value, int channel, Point point) {
     int y = emit_clamp(emitter, point.at[1], frame_extent(lower, stage, 1, kind != STAGE_INPUT));
     Point place = place_texel(lower, plan_resource(lower->plan, stage), point_at(x, y));
     int layer = packing_plane(lower, 4, channel, point);
-    int texel = prefetched(
+    int texel = prefetch_replace(
         lower, emit(emitter, CODE_FETCH, TYPE_OF(SCALAR_FLOAT, 4), memory, OPERANDS(place.at[0], place.at[1], layer)));
     int result = emit_extract(emitter, texel, channel % 4);
     return kind == STAGE_STATE ? emit_mask(emitter, frame_inside(lower, stage, point, true), result) : result;

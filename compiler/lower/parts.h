@@ -25,10 +25,9 @@ typedef struct {
     int *variables; // [rows back - 1][word]
 } Ring;
 
-// Device loads issued a turn before they are used.
+// A device load, and the variable that has its result from an earlier turn.
 typedef struct {
-    enum { PREFETCH_OFF, PREFETCH_USE, PREFETCH_ISSUE } mode;
-    IntList loads, variables;
+    int load, variable;
 } Prefetch;
 
 // The part of a buffer that a group may touch. All but the first two members are values.
@@ -47,20 +46,20 @@ typedef struct {
     const Graph *graph;
     PlanBuilder *plan;
     LIST(kiln_binding) bindings;
-    IntList bound;           // for each binding: its memory
-    LIST(uint32_t) weights;  // words
-    int weights_memory;      // or -1
-    Table constant_words;    // with external weights: where a map's constant is among `weights`
-    int *arrays;             // for each of the fusion's: its memory
-    const char **labels;     // for each value
-    Ring *rings;             // for each value
-    Window *windows;         // for each value
-    int thread, origin[2];   // the tile's origin is in units
-    int turn;                // rolling rows
-    int step;                // that is being emitted
-    Table evaluated;         // in this step
-    LIST(int *) node_values; // of per-pixel maps, by an index kept in `evaluated`
-    Prefetch prefetch;
+    IntList bound;             // for each binding: its memory
+    LIST(uint32_t) weights;    // words
+    int weights_memory;        // or -1
+    Table constant_words;      // with external weights: where a map's constant is among `weights`
+    int *arrays;               // for each of the fusion's: its memory
+    const char **labels;       // for each value
+    Ring *rings;               // for each value
+    Window *windows;           // for each value
+    int thread, origin[2];     // the tile's origin is in units
+    int turn;                  // rolling rows
+    int step;                  // that is being emitted
+    Table evaluated;           // in this step
+    LIST(int *) node_values;   // of per-pixel maps, by an index kept in `evaluated`
+    LIST(Prefetch) prefetches; // used in this turn, and not yet issued again
 } Lowering;
 
 static inline const Value *lower_value(const Lowering *lower, int value) {
@@ -87,6 +86,13 @@ void traverse_reduction(Lowering *lower);
 void step_begin(Lowering *lower, int index);
 // Shares `height` rows of the step's cells, from row `top`, among the threads, counting from `thread`.
 void step_emit_rows(Lowering *lower, int top, int height, int thread);
+
+// A stream's early loads: prefetch.c.
+
+// What stands for a device load in this step. Its address may depend on nothing that is loaded.
+int prefetch_replace(Lowering *lower, int load);
+// Issues the loads that have been replaced, as they will be in the loop's next pass.
+void prefetch_issue(Lowering *lower, int pass);
 
 // The map emitter: evaluate.c.
 

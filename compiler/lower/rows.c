@@ -19,24 +19,46 @@ static void clear_shared(Lowering *lower) {
     emit_effect(emitter, CODE_BARRIER, 0, NO_OPERANDS);
 }
 
-static void emit_turn(Lowering *lower, Matrices *matrices) {
+// Beside matrices, each step starts at another subgroup, so that they share the extra work. `*busy` counts the threads
+// that have had some.
+static void emit_step(Lowering *lower, int index, int *busy) {
     const Fusion *fusion = lower->fusion;
     Emitter *emitter = lower->emitter;
-    for (int i = 0, busy = 0; i < fusion->steps.count; i++) {
-        const Step *step = &fusion->steps.items[i];
-        step_begin(lower, i);
-        if (step->anchor >= 0) {
+    const Step *step = &fusion->steps.items[index];
+    int thread = lower->thread, first = *busy % fusion->threads;
+    step_begin(lower, index);
+    if (first) {
+        int wrapped = emit_affine(emitter, thread, 1, fusion->threads - first);
+        int early = emit_binary(emitter, OP_ILT, thread, emit_int(emitter, first));
+        thread = emit_ternary(emitter, OP_ISELECT, early, wrapped, emit_affine(emitter, thread, 1, -first));
+    }
+    if (fusion->has_matrix)
+        *busy += round_up(step_shares(step), fusion_profile(fusion)->subgroup_size);
+    step_emit_rows(lower, emit_affine(emitter, lower->turn, step->cells[1], step->lead), step->cells[1], thread);
+}
+
+// Only a stream prefetches, and its steps read nothing that is made in the same turn, so their order is free.
+static void emit_thread_steps(Lowering *lower, int pass) {
+    const Fusion *fusion = lower->fusion;
+    int busy = 0;
+    for (int i = 0; i < fusion->steps.count; i++)
+        if (step_prefetches(fusion, &fusion->steps.items[i]))
+            emit_step(lower, i, &busy);
+    prefetch_issue(lower, pass);
+    for (int i = 0; i < fusion->steps.count; i++)
+        if (fusion->steps.items[i].anchor < 0 && !step_prefetches(fusion, &fusion->steps.items[i]))
+            emit_step(lower, i, &busy);
+}
+
+static void emit_turn(Lowering *lower, Matrices *matrices, int pass) {
+    const Fusion *fusion = lower->fusion;
+    Emitter *emitter = lower->emitter;
+    emit_thread_steps(lower, pass);
+    for (int i = 0; i < fusion->steps.count; i++) {
+        if (fusion->steps.items[i].anchor >= 0) {
+            step_begin(lower, i);
             matrix_step(lower, matrices);
-            continue;
         }
-        // Beside matrices, each step starts at another subgroup, so that they share the extra work.
-        int thread = lower->thread;
-        if (matrices && busy % fusion->threads)
-            thread = emit_modulo(emitter, emit_affine(emitter, thread, 1, -busy), fusion->threads);
-        if (matrices)
-            busy += round_up(interval_length(step->region[0]) * step->cells[1] * step->slices,
-                             fusion_profile(fusion)->subgroup_size);
-        step_emit_rows(lower, emit_affine(emitter, lower->turn, step->cells[1], step->lead), step->cells[1], thread);
     }
     if (matrices)
         matrix_clear_borders(lower, matrices);
@@ -60,7 +82,7 @@ void traverse_rows(Lowering *lower) {
     int pass = emit_loop(emitter, emit_int(emitter, 0), passes, one, false);
     for (int copy = 0; copy < copies; copy++) {
         lower->turn = emit_affine(emitter, pass, copies, first + copy);
-        emit_turn(lower, matrices);
+        emit_turn(lower, matrices, pass);
     }
     emit_end(emitter);
 }

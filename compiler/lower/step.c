@@ -43,11 +43,6 @@ static void write_sink(Lowering *lower, int index, Point cell, Interval channels
     for (int i = 0; i < value_points(lower->fusion, sink, 0) * value_points(lower->fusion, sink, 1); i++) {
         Point point = cell_point(lower, sink, cell, i);
         lower->emitter->label = lower->labels[index];
-        if (lower->prefetch.mode == PREFETCH_ISSUE) {
-            for (int channel = channels.low; channel <= channels.high; channel++)
-                evaluate(lower, index, channel, point);
-            continue;
-        }
         if (sink->home != HOME_NONE)
             home_write(lower, index, point, channels);
         if (sink->stored)
@@ -92,25 +87,12 @@ static Point locate_cell(Lowering *lower, const Step *step, int index, int top, 
                    step->slices > 1 ? down[0] : NO_VALUE};
 }
 
-// Walks a later turn's cell only to issue its loads, into the variables that this turn's cell has just read. Every
-// thread does so, since a load that has to reach the end of an if is waited for there.
-static void issue_loads(Lowering *lower, Point cell) {
-    Prefetch *prefetch = &lower->prefetch;
-    *prefetch = (Prefetch){PREFETCH_ISSUE, .variables = prefetch->variables};
-    emit_cell(lower, cell);
-    if (prefetch->loads.count != prefetch->variables.count)
-        fail(lower->context, NOWHERE, "internal: a prefetched step's loads differ from row to row");
-    for (int i = 0; i < prefetch->loads.count; i++)
-        emit_set(lower->emitter, prefetch->variables.items[i], prefetch->loads.items[i]);
-    prefetch->mode = PREFETCH_OFF;
-}
-
 void step_emit_rows(Lowering *lower, int top, int height, int thread) {
     Emitter *emitter = lower->emitter;
     const Step *step = &lower->fusion->steps.items[lower->step];
     int shares = interval_length(step->region[0]) * height * step->slices, threads = lower->fusion->threads;
     int rounds = ceil_divide(shares, threads), end = emit_int(emitter, shares);
-    bool prefetch = step_prefetches(lower->fusion, step), loops = rounds > 1 && !prefetch && step->slices == 1;
+    bool prefetches = step_prefetches(lower->fusion, step), loops = step_loops(lower->fusion, step, rounds);
     for (int round = 0; round < (loops ? 1 : rounds); round++) {
         int index = emit_affine(emitter, thread, 1, round * threads);
         bool guarded = (round + 1) * threads > shares;
@@ -118,15 +100,10 @@ void step_emit_rows(Lowering *lower, int top, int height, int thread) {
             index = emit_loop(emitter, thread, end, emit_int(emitter, threads), false);
         else if (guarded)
             emit_if(emitter, emit_binary(emitter, OP_ILT, index, end));
-        if (prefetch)
-            lower->prefetch = (Prefetch){PREFETCH_USE};
+        if (prefetches && guarded) // every thread will issue the loads
+            index = emit_binary(emitter, OP_IMIN, index, emit_int(emitter, shares - 1));
         emit_cell(lower, locate_cell(lower, step, index, top, height));
         if (loops || guarded)
             emit_end(emitter);
-        if (prefetch) {
-            int ahead = emit_affine(emitter, top, 1, lower->fusion->kernel->prefetch * height);
-            issue_loads(lower,
-                        locate_cell(lower, step, guarded ? emit_clamp(emitter, index, end) : index, ahead, height));
-        }
     }
 }

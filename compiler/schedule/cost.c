@@ -40,35 +40,9 @@ static double conv_instructions(const Fusion *fusion, const Value *value) {
     return (double)graph_conv_macs(fusion_graph(fusion), value->stage) * each_mac[stage->sums];
 }
 
-// How many of each visited value's pixels one cell evaluates.
-static void count_pixels(const Fusion *fusion, const Step *step, double *pixels, double *area) {
-    const IntList *lists[] = {&step->visits, &step->sources};
-    for (int axis = 0; axis < 2; axis++) {
-        fusion_trace(fusion, step, axis, (Interval){0, 0}, true);
-        for (int list = 0; list < 2; list++) {
-            for (int i = 0; i < lists[list]->count; i++) {
-                int value = lists[list]->items[i];
-                area[value] = (axis ? area[value] : 1) * max_int(interval_length(fusion->needs[value]), 0);
-                pixels[value] = 0;
-            }
-        }
-    }
-    for (int i = 0; i < step->visits.count; i++) {
-        int index = step->visits.items[i];
-        const Value *value = &fusion->values.items[index];
-        if (value_is_made(value))
-            pixels[index] = area[index];
-        for (int k = 0; k < value->links.count; k++) {
-            const Link *link = &value->links.items[k];
-            double reads = pixels[link->value] + pixels[index] * link->edge->taps;
-            pixels[link->value] = link->edge->computed || !area[link->value] ? reads : fmin(reads, area[link->value]);
-        }
-    }
-}
-
-static void cost_thread_step(const Fusion *fusion, int index, double *pixels, double *area, StepCosts *costs) {
+static void cost_thread_step(const Fusion *fusion, int index, int *pixels, StepCosts *costs) {
     const Step *step = &fusion->steps.items[index];
-    count_pixels(fusion, step, pixels, area);
+    step_count_pixels(fusion, step, pixels);
     double instructions = CELL_OVERHEAD, registers = 0;
     for (int i = 0; i < step->visits.count; i++) {
         const Value *value = &fusion->values.items[step->visits.items[i]];
@@ -105,10 +79,10 @@ static void cost_thread_step(const Fusion *fusion, int index, double *pixels, do
 StepCosts cost_of_steps(const Fusion *fusion) {
     Context *context = fusion->context;
     StepCosts costs = {NEW(context, double, fusion->steps.count), NEW(context, double, fusion->steps.count)};
-    double *pixels = NEW(context, double, fusion->values.count), *area = NEW(context, double, fusion->values.count);
+    int *pixels = NEW(context, int, fusion->values.count);
     for (int i = 0; i < fusion->steps.count; i++)
         if (fusion->steps.items[i].anchor < 0)
-            cost_thread_step(fusion, i, pixels, area, &costs);
+            cost_thread_step(fusion, i, pixels, &costs);
     return costs;
 }
 
@@ -257,6 +231,7 @@ Estimate cost_estimate(const Fusion *fusion, const StepCosts *costs, FrameSize f
     double groups = (double)ceil_divide(units[0], tile[0]) * ceil_divide(units[1], tile[1]);
     GroupCost group = cost_group(fusion, costs, min_int(tile[1], units[1]));
     estimate.issued_macs = groups * group.macs;
+    estimate.registers = group.registers;
 
     int resident = resident_groups(fusion, group.registers), capacity = PROCESSORS * max_int(resident, 1);
     estimate.wave_rows = (double)units[1] * ceil_divide(units[0], tile[0]) / capacity;

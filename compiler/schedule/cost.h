@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     double macs, issued_macs, bytes;
     double seconds;
+    int registers;
     double wave_rows; // the height of strips that would just fill the device once
 } Estimate;
 

@@ -95,6 +95,7 @@ static void read_kernel(Context *context, const Schedule *schedule, const Json *
     kernel->threads = json_int_or(json, "threads", 1, 1024, 0);
     kernel->pixels_per_row = json_int_or(json, "pixels_per_row", 1, MAX_PIXELS_PER_ROW, 0);
     kernel->fragments = json_int_or(json, "fragments", 1, MAX_FRAGMENTS, 0);
+    kernel->rows_per_turn = json_int_or(json, "rows_per_turn", 1, MAX_ROWS_PER_TURN, kernel->tile[1] ? 1 : 0);
     kernel->prefetch = json_int_or(json, "prefetch", 1, MAX_PREFETCH, 0);
     int weights = json_choice_or(json, "weights", "buffer literal", -1);
     kernel->literal = weights == 1;
@@ -194,9 +195,8 @@ Schedule *schedule_read(Context *context, const Dataflow *flow, const char *path
     if (listed > MAX_STAGES)
         fail(context, kernels->where, "a schedule may have at most %d kernels", MAX_STAGES);
     for (int i = 0; i < listed; i++)
-        json_allow_keys(
-            &kernels->items[i],
-            "layers traversal scatter matrix shared tile threads weights pixels_per_row fragments prefetch");
+        json_allow_keys(&kernels->items[i], "layers traversal scatter matrix shared tile threads weights "
+                                            "pixels_per_row fragments prefetch rows_per_turn");
     if (!context_try(context, read_kernels, &reading)) {
         if (!reading.retrained)
             fail_again(context);
@@ -256,7 +256,7 @@ void schedule_write_kernel(Text *text, const Schedule *schedule, const KernelSch
     else
         text_printf(text, "\"threads\": %d", kernel->threads);
     if (kernel->prefetch)
-        text_printf(text, ", \"prefetch\": %d", kernel->prefetch);
+        text_printf(text, ", \"prefetch\": %d, \"rows_per_turn\": %d", kernel->prefetch, kernel->rows_per_turn);
     write_names(text, graph, "layers", (IntList){schedule->order.items + kernel->first, kernel->count});
     for (Multiplier multiplier = MULTIPLIER_SCATTER; multiplier <= MULTIPLIER_MATRIX; multiplier++)
         write_names(text, graph, multipliers[multiplier], by_multiplier[multiplier]);

@@ -1,13 +1,7 @@
 // The structure of a kernel, which does not depend on its sizes: values, their links, and steps.
 #include "compiler/schedule/fusion.h"
 
-enum {
-    MAX_CELL_PIXELS = 64,
-    MAX_UNIT_SIDE = 256,
-    MAX_SCATTER_SUMS = 128,
-    MAX_STAGED_TAPS = 49,
-    MAX_PREFETCHED_ROUNDS = 3
-};
+enum { MAX_CELL_PIXELS = 64, MAX_UNIT_SIDE = 256, MAX_SCATTER_SUMS = 128, MAX_STAGED_TAPS = 49 };
 
 // A copy reads the same pixel of its source, which has the same extent.
 static const Edge copy_edge = {.reach = {{1, 1, 0, 0}, {1, 1, 0, 0}}, .taps = 1, .tight = true, .elementwise = true};
@@ -216,7 +210,7 @@ static void check_bindings(Fusion *fusion) {
         const Facts *facts = &flow->facts[dataflow_holder(flow, value->stage)];
         weights |= value_is_conv(fusion, value);
         if (value->role == ROLE_EXTERNAL)
-            ++*(facts->in_texture || value_stage(fusion, value)->kind == STAGE_INPUT ? &sampled : &buffers);
+            ++*(value_is_image(fusion, value) ? &sampled : &buffers);
         if (value->stored && fusion_keeps(fusion, value))
             ++*(facts->in_texture ? &written : &buffers);
         for (int k = 0; value->stored && k < flow->graph->outputs.count; k++)
@@ -233,6 +227,7 @@ static void check_bindings(Fusion *fusion) {
 
 static void find_scales(Fusion *fusion, int axis) {
     int numerator = 0, denominator = 1; // of the greatest ratio that divides every value's
+    int stretch = axis == 1 && fusion_streams(fusion) ? max_int(fusion->kernel->rows_per_turn, 1) : 1;
     for (int pass = 0; pass < 2; pass++) {
         for (int i = 0; i < fusion->values.count && !fusion->refusal; i++) {
             Value *value = &fusion->values.items[i];
@@ -243,7 +238,8 @@ static void find_scales(Fusion *fusion, int axis) {
                 numerator = greatest_divisor(numerator, ratio.numerator);
                 denominator = least_multiple(denominator, ratio.denominator);
             } else {
-                value->scale[axis] = ratio.numerator / max_int(numerator, 1) * (denominator / ratio.denominator);
+                value->scale[axis] =
+                    ratio.numerator / max_int(numerator, 1) * (denominator / ratio.denominator) * stretch;
             }
             if (denominator > MAX_GRID_RATIO || value->scale[axis] > MAX_UNIT_SIDE)
                 refuse(fusion, "differs too much in scale from the kernel's other layers", value->stage);
@@ -357,6 +353,7 @@ static void finish_value(Fusion *fusion, int index) {
         refuse(fusion, "would have too many pixels in each thread", value->stage);
     if (value->multiplier == MULTIPLIER_SCATTER && points > 1)
         refuse(fusion, "scatters, so it must be on the kernel's coarsest grid", value->stage);
+    step->multiplies |= value_is_conv(fusion, value);
     if (value->multiplier != MULTIPLIER_GATHER && !fusion->staged)
         step->warm_up = max_int(step->warm_up, conv_span(&stage->conv, 1) - 1);
 }
@@ -366,7 +363,7 @@ static int count_slices(const Fusion *fusion, const Step *step) {
     const Value *copy = &fusion->values.items[step->visits.items[0]];
     const Stage *stage = value_stage(fusion, copy);
     const Facts *facts = &fusion->schedule->flow->facts[dataflow_holder(fusion->schedule->flow, copy->stage)];
-    bool plain = fusion->has_matrix && !fusion->staged && step->visits.count == 1 && copy->role == ROLE_COPY &&
+    bool plain = fusion_streams(fusion) && step->visits.count == 1 && copy->role == ROLE_COPY &&
                  stage->channels % 8 == 0 && !(copy->stored && (facts->is_output || facts->in_texture));
     return plain ? stage->channels / 8 : 1;
 }
@@ -380,18 +377,20 @@ int step_batch(const Fusion *fusion, const Step *step) {
     return MAX_BATCH;
 }
 
-bool step_prefetches(const Fusion *fusion, const Step *step) {
-    bool only_loads = fusion->kernel->prefetch &&
-                      interval_length(step->region[0]) * step->cells[1] <= MAX_PREFETCHED_ROUNDS * fusion->threads;
-    for (int i = 0; only_loads && i < step->sources.count; i++)
-        only_loads = fusion->values.items[step->sources.items[i]].role == ROLE_EXTERNAL;
-    for (int i = 0; only_loads && i < step->visits.count; i++) {
+// None can be issued early if some are at computed coordinates, which may wait for other loads.
+static int count_loaded_words(const Fusion *fusion, const Step *step) {
+    for (int i = 0; i < step->visits.count; i++) {
         const Value *value = &fusion->values.items[step->visits.items[i]];
-        only_loads = !value_is_conv(fusion, value);
         for (int k = 0; k < value->links.count; k++)
-            only_loads &= !value->links.items[k].edge->computed && value->links.items[k].edge->taps <= 1;
+            if (value->links.items[k].edge->computed)
+                return 0;
     }
-    return only_loads;
+    int *pixels = NEW(fusion->context, int, fusion->values.count), words = 0;
+    step_count_pixels(fusion, step, pixels);
+    for (int i = 0; i < step->sources.count; i++)
+        if (fusion->values.items[step->sources.items[i]].role == ROLE_EXTERNAL)
+            words += pixels[step->sources.items[i]] * value_loaded_words(fusion, step->sources.items[i]);
+    return words / step->slices;
 }
 
 Fusion *fusion_create(Context *context, const Schedule *schedule, const KernelSchedule *kernel) {
@@ -415,8 +414,12 @@ Fusion *fusion_create(Context *context, const Schedule *schedule, const KernelSc
     for (int i = 0; i < fusion->values.count; i++)
         if (value_is_made(&fusion->values.items[i]))
             finish_value(fusion, i);
-    for (int i = 0; i < fusion->steps.count; i++)
-        fusion->steps.items[i].slices = count_slices(fusion, &fusion->steps.items[i]);
     fusion->needs = NEW(context, Interval, fusion->values.count);
+    for (int i = 0; i < fusion->steps.count; i++) {
+        Step *step = &fusion->steps.items[i];
+        step->slices = count_slices(fusion, step);
+        if (fusion_streams(fusion) && !step->multiplies)
+            step->loaded_words = count_loaded_words(fusion, step);
+    }
     return fusion;
 }

@@ -9,7 +9,8 @@
 
 #include "compiler/schedule/schedule.h"
 
-enum { MAX_RING_ROWS = 16, MAX_BATCH = 32 }; // in registers
+enum { MAX_RING_ROWS = 16, MAX_BATCH = 32, MAX_PREFETCHED_WORDS = 48 }; // in registers
+enum { MAX_UNROLLED_ROUNDS = 4 };
 
 // Inclusive, and empty if high < low.
 typedef struct {
@@ -63,12 +64,14 @@ typedef struct {
 typedef struct {
     int anchor; // a matrix step's convolution, or -1
     int depth;
-    IntList visits;  // what it evaluates, readers first
-    IntList sources; // what it reads from other steps and from device memory
-    IntList sinks;   // its own values that leave it
-    int cells[2];    // in a unit
-    int slices;      // threads that share a cell, each with 8 of its channels; or 1
-    int warm_up;     // rows that its convolutions must see before their first result
+    IntList visits;   // what it evaluates, readers first
+    IntList sources;  // what it reads from other steps and from device memory
+    IntList sinks;    // its own values that leave it
+    int cells[2];     // in a unit
+    int slices;       // threads that share a cell, each with 8 of its channels; or 1
+    bool multiplies;  // it has a convolution
+    int warm_up;      // rows that its convolutions must see before their first result
+    int loaded_words; // in a stream: what a thread loads from device memory for a share, if it can do so early
 
     // Set by fusion_size().
     Interval region[2]; // cells; under rolling rows, region[0] is every column that it computes
@@ -113,6 +116,8 @@ Interval fusion_columns(const Fusion *fusion);
 // Sets `needs`, for what the step visits and reads, to the pixels that its `cells` touch on one axis: in principle, or
 // as its multipliers really read them.
 void fusion_trace(const Fusion *fusion, const Step *step, int axis, Interval cells, bool as_read);
+// Sets `pixels`, for what the step visits and reads, to how many of them one cell evaluates.
+void step_count_pixels(const Fusion *fusion, const Step *step, int *pixels);
 // Whether the convolution can use this multiplier.
 bool multiplier_suits(const Dataflow *flow, int stage, Multiplier multiplier, Traversal traversal);
 
@@ -122,6 +127,10 @@ static inline const Graph *fusion_graph(const Fusion *fusion) {
 
 static inline const Profile *fusion_profile(const Fusion *fusion) {
     return fusion->schedule->flow->profile;
+}
+
+static inline bool fusion_streams(const Fusion *fusion) {
+    return fusion->has_matrix && !fusion->staged;
 }
 
 static inline const Stage *value_stage(const Fusion *fusion, const Value *value) {
@@ -147,11 +156,38 @@ static inline int value_points(const Fusion *fusion, const Value *value, int axi
     return value->scale[axis] / fusion->steps.items[value->step].cells[axis];
 }
 
+// Whether a value in device memory is read through a texture unit.
+static inline bool value_is_image(const Fusion *fusion, const Value *value) {
+    const Dataflow *flow = fusion->schedule->flow;
+    return value_stage(fusion, value)->kind == STAGE_INPUT ||
+           flow->facts[dataflow_holder(flow, value->stage)].in_texture;
+}
+
+// The registers that one pixel of a value in device memory is loaded into.
+static inline int value_loaded_words(const Fusion *fusion, int index) {
+    const Value *value = &fusion->values.items[index];
+    return value_is_image(fusion, value) ? value_stage(fusion, value)->channels : packing_bytes(value->packing) / 4;
+}
+
 // How many channels a step's convolutions make at once: fewer if a thread makes several of their pixels.
 int step_batch(const Fusion *fusion, const Step *step);
 
-// Whether a step of a sized fusion only brings pixels from device memory to matrices, and so loads them a turn early.
-bool step_prefetches(const Fusion *fusion, const Step *step);
+// Under rolling rows: how many threads a step could keep busy in each turn.
+static inline int step_shares(const Step *step) {
+    return interval_length(step->region[0]) * step->cells[1] * step->slices;
+}
+
+// Whether a step of a sized stream has its device loads issued turns early.
+static inline bool step_prefetches(const Fusion *fusion, const Step *step) {
+    return fusion->kernel->prefetch && step->loaded_words &&
+           ceil_divide(step_shares(step), fusion->threads) * step->loaded_words <= MAX_PREFETCHED_WORDS;
+}
+
+// Whether threads take their rounds of a step's cells in a loop. In a stream a few are unrolled, so that they overlap.
+static inline bool step_loops(const Fusion *fusion, const Step *step, int rounds) {
+    return rounds > (fusion_streams(fusion) && !step->multiplies ? MAX_UNROLLED_ROUNDS : 1) && step->slices == 1 &&
+           !step_prefetches(fusion, step);
+}
 
 // From a convolution's first tap to its last, in source pixels.
 static inline int conv_span(const Conv *conv, int axis) {

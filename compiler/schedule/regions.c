@@ -47,6 +47,35 @@ void fusion_trace(const Fusion *fusion, const Step *step, int axis, Interval cel
     }
 }
 
+void step_count_pixels(const Fusion *fusion, const Step *step, int *pixels) {
+    enum { MANY = 1 << 16 };
+    int *area = NEW(fusion->context, int, fusion->values.count);
+    const IntList *lists[] = {&step->visits, &step->sources};
+    for (int axis = 0; axis < 2; axis++) {
+        fusion_trace(fusion, step, axis, (Interval){0, 0}, true);
+        for (int list = 0; list < 2; list++) {
+            for (int i = 0; i < lists[list]->count; i++) {
+                int value = lists[list]->items[i];
+                area[value] =
+                    (axis ? area[value] : 1) * min_int(max_int(interval_length(fusion->needs[value]), 0), 256);
+                pixels[value] = 0;
+            }
+        }
+    }
+    for (int i = 0; i < step->visits.count; i++) {
+        int index = step->visits.items[i];
+        const Value *value = &fusion->values.items[index];
+        if (value_is_made(value))
+            pixels[index] = area[index];
+        for (int k = 0; k < value->links.count; k++) {
+            const Link *link = &value->links.items[k];
+            int64_t reads = pixels[link->value] + (int64_t)pixels[index] * link->edge->taps;
+            int most = link->edge->computed || !area[link->value] ? MANY : area[link->value];
+            pixels[link->value] = reads < most ? (int)reads : most;
+        }
+    }
+}
+
 // Widens `regions` or `held` of the step's sources to what the last trace found.
 static void widen_sources(Fusion *fusion, const Step *step, int axis, bool held) {
     for (int i = 0; i < step->sources.count; i++) {

@@ -17,7 +17,15 @@ typedef enum {
     MULTIPLIER_MATRIX,  // subgroups multiply rows of pixels by matrices of weights
 } Multiplier;
 
-enum { MAX_PREFETCH = 4, MAX_KERNEL_STAGES = 64, MAX_TILE_SIDE = 4096, MAX_PIXELS_PER_ROW = 8, MAX_FRAGMENTS = 256 };
+enum {
+    MAX_PREFETCH = 4,
+
+    MAX_ROWS_PER_TURN = 8,
+    MAX_KERNEL_STAGES = 64,
+    MAX_TILE_SIDE = 4096,
+    MAX_PIXELS_PER_ROW = 8,
+    MAX_FRAGMENTS = 256
+};
 
 typedef struct {
     int first, count; // its stages, in Schedule.order
@@ -28,6 +36,7 @@ typedef struct {
     int threads;                               // with matrices, the layers decide instead
     bool literal;                              // FMA weights are in the code rather than in a buffer
     int pixels_per_row;                        // neighbouring pixels that share a row of a matrix
+    int rows_per_turn;                         // of a stream, on its coarsest grid. Its tile's height counts turns
     int fragments; // matrices that one subgroup may keep: weights under rows, sums in a tile
     int prefetch;  // how many turns early a stream loads its input; its loop is unrolled as often
 } KernelSchedule;

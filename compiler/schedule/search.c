@@ -6,6 +6,7 @@ enum {
     GIVE_UP_AFTER = 6, // stages in a row that have made a run impossible, or no cheaper than cutting it
     SCATTER_SUMS = 40, // beyond this, gathering needs fewer registers and no more loads
     DEFAULT_THREADS = 128,
+    USUAL_ROWS_PER_TURN = 4,
 };
 
 // What the cost model cannot see. A cut before an activation moves the same bytes as one after it, and the model would
@@ -137,7 +138,7 @@ static void size_streams(Sizing *sizing) {
     const Profile *profile = fusion_profile(sizing->fusion);
     const Step heaviest = *heaviest_step(sizing);
     int halo = interval_length(fusion_columns(sizing->fusion)) - 1;
-    sizing->trial.prefetch = fixed_or(sizing->fixed->prefetch, profile->short_code ? 1 : 2);
+    sizing->trial.prefetch = fixed_or(sizing->fixed->prefetch, 1);
     const Step *first = sizing->fusion->steps.items;
     int input_halo = ceil_divide(interval_length(first->region[0]), first->cells[0]) - 1;
     for (int i = 0; i < COUNT_OF(shapes); i++) {
@@ -154,17 +155,18 @@ static void size_streams(Sizing *sizing) {
     }
 }
 
-// Improves `best` with the kernel's best sizes, if it can.
-static void choose_sizes(Context *context, const Schedule *schedule, const KernelSchedule *kernel, bool choose_literal,
-                         Choice *best) {
+// Improves `best` with the kernel's best sizes, if it can. Returns whether it is a stream.
+static bool try_sizes(Context *context, const Schedule *schedule, const KernelSchedule *kernel, bool choose_literal,
+                      Choice *best) {
     Sizing sizing = {.fixed = kernel, .trial = *kernel, .best = best};
     sizing.fusion = fusion_create(context, schedule, &sizing.trial);
     if (sizing.fusion->refusal) {
         best->refusal = sizing.fusion->refusal;
-        return;
+        return false;
     }
     sizing.costs = cost_of_steps(sizing.fusion);
-    sizing.trial.prefetch = 0;
+    if (!fusion_streams(sizing.fusion))
+        sizing.trial.prefetch = sizing.trial.rows_per_turn = 0;
     if (choose_literal)
         sizing.trial.literal = sizing.costs.literals <= schedule->flow->profile->literal_budget;
     sizing.trial.literal &= !schedule->flow->external_weights;
@@ -177,6 +179,24 @@ static void choose_sizes(Context *context, const Schedule *schedule, const Kerne
         sizing.trial.tile[0] = sizing.trial.tile[1] = 1;
         price(&sizing);
     }
+    return fusion_streams(sizing.fusion);
+}
+
+// Taller turns change a stream's unit, so each needs its own fusion. They are tried for as long as they gain.
+static void choose_sizes(Context *context, const Schedule *schedule, const KernelSchedule *kernel, bool choose_literal,
+                         Choice *best) {
+    int most = fixed_or(kernel->rows_per_turn, schedule->flow->profile->short_code ? 1 : USUAL_ROWS_PER_TURN);
+    KernelSchedule turned = *kernel;
+    Choice own = {.seconds = INFINITY, .refusal = best->refusal, .all = best->all};
+    for (turned.rows_per_turn = fixed_or(kernel->rows_per_turn, 1); turned.rows_per_turn <= most;
+         turned.rows_per_turn *= 2) {
+        double before = own.seconds;
+        if (!try_sizes(context, schedule, &turned, choose_literal, &own) || own.seconds >= before)
+            break;
+    }
+    best->refusal = own.refusal;
+    if (own.seconds < best->seconds)
+        *best = own;
 }
 
 const char *schedule_complete(Context *context, const Schedule *schedule, KernelSchedule *kernel, bool choose_literal) {

@@ -66,6 +66,16 @@ static void vary_pixels_per_row(Walk *walk, const Fusion *fusion) {
     }
 }
 
+// With strips about as tall.
+static void vary_rows_per_turn(Walk *walk) {
+    const KernelSchedule *kernel = walk->kernel;
+    for (int rows = 1; kernel->rows_per_turn && rows <= min_int(2 * kernel->rows_per_turn, MAX_ROWS_PER_TURN); rows++) {
+        KernelSchedule *turned = next(walk);
+        turned->rows_per_turn = rows;
+        turned->tile[1] = min_int(ceil_divide(kernel->tile[1] * kernel->rows_per_turn, rows), MAX_TILE_SIDE);
+    }
+}
+
 // Adds a stage to `shared`, or takes it out.
 static void toggle_shared(Walk *walk, int stage) {
     const IntList *before = &walk->kernel->shared;
@@ -109,6 +119,7 @@ KernelList kernel_neighbours(Context *context, const Schedule *schedule, const K
         vary_pixels_per_row(&walk, fusion);
     for (int turns = 1; kernel->prefetch && turns <= MAX_PREFETCH; turns++)
         next(&walk)->prefetch = turns;
+    vary_rows_per_turn(&walk);
     vary_shared(&walk, fusion);
     // Far past the budget, literals take drivers too long to compile.
     if (!schedule->flow->external_weights &&

@@ -31,9 +31,9 @@ static int add_entry(Pool *pool, Entry entry) {
     // Estimates that agree in every bit come from stages of the same shape.
     const double family[] = {entry.run_estimate, kernel->count, entry.strategy};
     entry.family = intern(&pool->families, family, sizeof family);
-    const double record[] = {entry.family,         entry.estimate,  entry.float_sums, kernel->tile[0],
-                             kernel->tile[1],      kernel->threads, kernel->literal,  kernel->pixels_per_row,
-                             kernel->shared.count, kernel->prefetch};
+    const double record[] = {entry.family,         entry.estimate,   entry.float_sums,     kernel->tile[0],
+                             kernel->tile[1],      kernel->threads,  kernel->literal,      kernel->pixels_per_row,
+                             kernel->shared.count, kernel->prefetch, kernel->rows_per_turn};
     const int settings[FEATURE_COUNT] = {entry.float_sums,
                                          kernel->literal,
                                          kernel->shared.count ? kernel->shared.items[kernel->shared.count - 1] -
@@ -42,6 +42,7 @@ static int add_entry(Pool *pool, Entry entry) {
                                          kernel->pixels_per_row,
                                          kernel->fragments,
                                          kernel->prefetch,
+                                         kernel->rows_per_turn,
                                          octave(kernel->threads),
                                          octave(kernel->tile[0]),
                                          octave(kernel->tile[1])};
