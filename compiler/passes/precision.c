@@ -11,26 +11,32 @@ static const float HALF_ROUNDING = 0x1p-11f * 0.42f; // the root mean square of 
 // For a choice that has shipped: it may have only just passed, and equally good weights move the error by a tenth.
 static const double KEPT_ERROR_BUDGET = 3e-3;
 
-// The error of each of a convolution's results: from rounding its operands, and from rounding after each addition.
-static float conv_error(const Probe *probe, int index) {
+// The error of a convolution's results in one channel, whose mean square is `power`: from rounding its operands, and
+// from rounding after each addition. Channels differ: a head may make a large score beside small corrections.
+static float conv_error(const Probe *probe, int index, int channel, float power) {
     const Stage *stage = graph_stage(probe->graph, index);
-    size_t weights = (size_t)graph_conv_macs(probe->graph, index);
-    float terms = (float)weights / (float)stage->channels;
-    float products = terms * mean_square(stage->conv.weights, weights) * probe->powers[stage->conv.source];
+    size_t weights = (size_t)graph_conv_macs(probe->graph, index) / (size_t)stage->channels;
+    float terms = (float)weights, weight_power = mean_square(stage->conv.weights + (size_t)channel * weights, weights);
+    float products = terms * weight_power * probe->powers[stage->conv.source];
     float additions = stage->sums == SUMS_HALF      ? terms / 2
                       : stage->sums == SUMS_CHAINED ? fminf(terms / 2, SUM_CHAIN)
                                                     : 0;
     if (stage->half_maths && stage->sums != SUMS_HALF)
         additions = fmaxf(additions, terms / (float)probe->profile->matrix[2]);
-    float partial_sums = additions * (products + probe->powers[index]) / 4;
+    float partial_sums = additions * (products + power) / 4;
     return HALF_ROUNDING * sqrtf(2 * products + partial_sums);
 }
 
 static void imitate_halves(Probe *probe, int index, Tensor *value) {
     const Stage *stage = graph_stage(probe->graph, index);
-    float spread = stage->kind == STAGE_CONV ? sqrtf(12) * conv_error(probe, index) : 0;
-    for (size_t i = 0; stage->half && i < tensor_count(value); i++)
-        value->data[i] = half_to_float(half_from_float(value->data[i] + spread * (random_unit(&probe->noise) - 0.5f)));
+    size_t count = (size_t)value->width * (size_t)value->height;
+    for (int channel = 0; stage->half && channel < value->channels; channel++) {
+        float *plane = tensor_row(value, channel, 0), spread = 0;
+        if (stage->kind == STAGE_CONV)
+            spread = sqrtf(12) * conv_error(probe, index, channel, mean_square(plane, count));
+        for (size_t i = 0; i < count; i++)
+            plane[i] = half_to_float(half_from_float(plane[i] + spread * (random_unit(&probe->noise) - 0.5f)));
+    }
 }
 
 static bool fits(float peak) {
