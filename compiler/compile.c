@@ -324,8 +324,8 @@ Program *compile_graph(Context *context, const Graph *imported, const CompileOpt
 Work program_measure(const Program *program, int dispatch, FrameSize size) {
     Context *scratch = context_child(program->schedule->flow->graph->context);
     const Fusion *fusion = fuse(scratch, program->schedule, dispatch);
-    StepCosts costs = cost_of_steps(fusion);
-    Estimate estimate = cost_estimate(fusion, &costs, size);
+    KernelWork work = work_of_kernel(fusion);
+    Estimate estimate = cost_estimate(fusion, &work, size);
     context_destroy(scratch);
     return (Work){estimate.macs, estimate.issued_macs, estimate.bytes};
 }

@@ -63,6 +63,9 @@ static void rewrite_line(Text *text, const char *line) {
         if (starts_with(at, "coopMatLoad(")) {
             text_printf(text, "load%.*s", (int)strcspn(type, " "), type);
             at += strlen("coopMatLoad");
+        } else if (starts_with(at, "MatrixA(0.0hf)")) {
+            text_printf(text, "MatrixA(uvec4(0), uvec4(0))");
+            at += strlen("MatrixA(0.0hf)");
         } else if (starts_with(at, "HalfSum(") || starts_with(at, "FloatSum(")) {
             text_printf(text, *at == 'H' ? "half_sum" : "float_sum");
             at = strchr(at, '(');

@@ -37,7 +37,7 @@ static void assert_stream(Context *context, int channels, int layers, int pixels
     const char *kernel = lowered(
         context, channels, channels, layers,
         arena_printf(context,
-                     "'traversal': 'rows', 'matrix': [%%s], 'pixels_per_row': %d, 'fragments': 36, 'prefetch': 1",
+                     "'traversal': 'rows', 'matrix': [%%s], 'pixels_per_row': %d, 'fragments': 36, 'rows_per_turn': 1",
                      pixels));
     const char *turn = from_last_loop(kernel);
     assert_int_equal(count_occurrences(turn, "matrix_muladd"), layers * products);
@@ -53,6 +53,18 @@ static void stream(void **state) {
     assert_stream(*state, 32, 2, 2, 2 * 36, 8);
     assert_stream(*state, 48, 1, 2, 2 * 81 / 3, 12);
     assert_stream(*state, 64, 1, 2, 2 * 144 / 4, 16);
+}
+
+// One counter may track all of a thread's outstanding loads, so nothing may wait for an older load once a turn's have
+// been issued: neither the turn's other steps nor the first use of a weight.
+static void stream_issues_its_loads_after_all_their_uses(void **state) {
+    const char *kernel =
+        lowered(*state, 64, 64, 1,
+                "'traversal': 'rows', 'matrix': [%s], 'tile': [32, 8], 'pixels_per_row': 2, 'fragments': 36");
+    const char *turn = from_last_loop(kernel), *first_load = strstr(turn, "= load");
+    assert_int_equal(count_occurrences(kernel, "matrix_muladd") - count_occurrences(turn, "matrix_muladd"), 36);
+    assert_int_equal(count_occurrences(turn, "word4 = get"), 3);
+    assert_int_equal(count_occurrences(first_load, "word4 = get"), 0);
 }
 
 // Two pixels fill one matrix row: 64 pixels take 12 products, where padding the channels would take 36.
@@ -93,7 +105,11 @@ static void column(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {CONTEXT_TEST(stream), CONTEXT_TEST(stream_of_8_channels), CONTEXT_TEST(staged),
-                                       CONTEXT_TEST(direct), CONTEXT_TEST(column)};
+    const struct CMUnitTest tests[] = {CONTEXT_TEST(stream),
+                                       CONTEXT_TEST(stream_issues_its_loads_after_all_their_uses),
+                                       CONTEXT_TEST(stream_of_8_channels),
+                                       CONTEXT_TEST(staged),
+                                       CONTEXT_TEST(direct),
+                                       CONTEXT_TEST(column)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

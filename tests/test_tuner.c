@@ -80,8 +80,8 @@ static Trial fake_time(void *user, Context *memory, const Schedule *schedule, do
     double *times = NEW(memory, double, schedule->kernels.count);
     for (int i = 0; i < schedule->kernels.count; i++) {
         const Fusion *fusion = fuse(memory, schedule, i);
-        StepCosts costs = cost_of_steps(fusion);
-        times[i] = 1e3 * cost_estimate(fusion, &costs, schedule->flow->size).seconds *
+        KernelWork work = work_of_kernel(fusion);
+        times[i] = 1e3 * cost_estimate(fusion, &work, schedule->flow->size).seconds *
                    (fake->liked && fake->liked(fusion) ? 0.5 : 1) *
                    (1 + fake->jitter * (2 * random_unit(&fake->seed) - 1));
         trial.ms += times[i];
@@ -128,8 +128,8 @@ static TuneResult tune(Fake *fake, const char *profile, double budget) {
         if (stage->kind == STAGE_CONV && stage->half)
             stage->sums = SUMS_HALF;
     fake->usual = kernels_text(context, schedule_default(context, flow, true));
-    if (fake->width)
-        flow->size = (FrameSize){{fake->width, fake->width}, {fake->width, fake->width}};
+    flow->size = fake->width ? (FrameSize){{fake->width, fake->width}, {fake->width, fake->width}}
+                             : (FrameSize){{1920, 1080}, {1920, 1080}};
     TuneResult result = tune_schedule(
         context, flow, &(Workbench){fake, fake_now, fake_time, fake_check, fake_keep, fake_report}, budget);
     assert_true(fake->clock <= budget);
@@ -173,7 +173,7 @@ static bool pins(const Fusion *fusion) {
 
 static bool has_buffer_weights(const Fusion *fusion) {
     return convolves(fusion) && !fusion->kernel->literal &&
-           cost_of_steps(fusion).literals <= fusion_profile(fusion)->literal_budget;
+           work_of_kernel(fusion).literals <= fusion_profile(fusion)->literal_budget;
 }
 
 static bool raises_sums(const Fusion *fusion) {

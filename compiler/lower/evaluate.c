@@ -287,7 +287,7 @@ static int evaluate_per_pixel(Lowering *lower, int value, int channel, Point poi
 
 static int evaluate_channelwise(Lowering *lower, int value, int channel, Point point) {
     const Stage *stage = lower_stage(lower, value);
-    bool paired = stage->half_maths && (channel | 1) < stage->channels && point.block == NO_VALUE;
+    bool paired = stage->half_maths && (channel | 1) < stage->channels;
     int *values = evaluate_new_values(lower, &stage->map);
     PixelLeaves leaves = {{value, paired ? channel & ~1 : channel, paired ? 2 : 1, point}, values};
     Type type = TYPE_OF(stage->half_maths ? SCALAR_HALF : SCALAR_FLOAT, leaves.site.lanes);

@@ -86,6 +86,19 @@ static int is_among(Lowering *lower, const int turns[2]) {
     return emit_within(lower->emitter, emit_subtract(lower->emitter, lower->turn, turns[0]), turns[1]);
 }
 
+// A compiler waits for a load where it is first used. For the weights that would be inside the loop, and the wait could
+// then take in each turn's prefetches: see prefetch.c. So they are used once before it, on zeros.
+static void await_weights(Lowering *lower, const Matrices *matrices, int count) {
+    Emitter *emitter = lower->emitter;
+    emit_comment(emitter, "Wait for the weights here, rather than in every turn");
+    int zeros = emit_zero(emitter, TYPE_MATRIX(SCALAR_HALF, MATRIX_A));
+    int sum = emit_convert(emitter, matrices->constants[0], matrices->sum_scalar);
+    for (int i = 0; i < count; i++)
+        sum = emit(emitter, CODE_MATRIX_MULADD, value_type(emitter, sum), 0,
+                   OPERANDS(zeros, matrices->fragments[i], sum));
+    emit_set(emitter, matrices->partial_sums[0], sum);
+}
+
 Matrices *matrix_begin(Lowering *lower) {
     const Fusion *fusion = lower->fusion;
     Emitter *emitter = lower->emitter;
@@ -119,18 +132,20 @@ Matrices *matrix_begin(Lowering *lower) {
     matrices->fragments = NEW(lower->context, int, fragments);
     matrices->constants = NEW(lower->context, int, constants);
     matrices->partial_sums = NEW(lower->context, int, partial_sums);
-    emitter->label = "weight";
-    for (int i = 0; i < fragments; i++)
-        matrices->fragments[i] = matrix_load(lower, TYPE_MATRIX(SCALAR_HALF, MATRIX_B), memory,
-                                             emit_affine(emitter, base, 1, i * fragment_size), shape[2] / 8);
     emitter->label = "per_channel";
     for (int i = 0; i < constants; i++)
         matrices->constants[i] =
             matrix_load(lower, half_sum, memory,
                         emit_affine(emitter, base, 1, fragments * fragment_size + i * constant_size), shape[1] / 8);
+    emitter->label = "weight";
+    for (int i = 0; i < fragments; i++)
+        matrices->fragments[i] = matrix_load(lower, TYPE_MATRIX(SCALAR_HALF, MATRIX_B), memory,
+                                             emit_affine(emitter, base, 1, i * fragment_size), shape[2] / 8);
     emitter->label = "partial_sum";
     for (int i = 0; i < partial_sums; i++)
         matrices->partial_sums[i] = emit_carried(emitter, TYPE_MATRIX(matrices->sum_scalar, MATRIX_SUM));
+    if (partial_sums && !fusion_profile(fusion)->short_code)
+        await_weights(lower, matrices, fragments);
     find_own_step(lower, matrices);
     find_plain_turns(lower, matrices);
     return matrices;

@@ -40,7 +40,13 @@ static Point cell_point(Lowering *lower, const Value *value, Point cell, int ind
 
 static void write_sink(Lowering *lower, int index, Point cell, Interval channels) {
     const Value *sink = lower_value(lower, index);
-    for (int i = 0; i < value_points(lower->fusion, sink, 0) * value_points(lower->fusion, sink, 1); i++) {
+    int points = value_points(lower->fusion, sink, 0) * value_points(lower->fusion, sink, 1);
+    // Each store is in an if, which no later pixel's loads could be moved above.
+    bool few = sink->stored && points * interval_length(channels) <= MAX_BATCH / 2;
+    for (int i = 0; few && i < points * interval_length(channels); i++)
+        evaluate(lower, index, channels.low + i % interval_length(channels),
+                 cell_point(lower, sink, cell, i / interval_length(channels)));
+    for (int i = 0; i < points; i++) {
         Point point = cell_point(lower, sink, cell, i);
         lower->emitter->label = lower->labels[index];
         if (sink->home != HOME_NONE)

@@ -278,7 +278,7 @@ static void spare_buffer_bindings(Dataflow *flow, const Facts *facts) {
 
 Dataflow *dataflow_analyse(Context *context, const Graph *graph, const Profile *profile) {
     Dataflow *flow = NEW(context, Dataflow, 1);
-    *flow = (Dataflow){graph, profile, NEW(context, Facts, graph->stages.count), NOMINAL_SIZE, graph};
+    *flow = (Dataflow){graph, profile, NEW(context, Facts, graph->stages.count), .imported = graph};
     mark_needed(context, flow);
     int *depths = NEW(context, int, graph->stages.count);
     for (int i = 0; i < graph->stages.count; i++) {

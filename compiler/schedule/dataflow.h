@@ -45,13 +45,11 @@ typedef struct Dataflow {
     const Graph *graph;
     const Profile *profile;
     Facts *facts;                    // for each stage
-    FrameSize size;                  // that kernels are priced at: NOMINAL_SIZE, unless the caller changes it
+    FrameSize size;                  // that kernels are priced at, if the caller sets it
     const Graph *imported;           // before the passes, if the caller sets it; else `graph`
     const struct Dataflow *original; // set by dataflow_adjust()
     bool external_weights;           // if the caller sets it, no kernel has a learned number in its code
 } Dataflow;
-
-#define NOMINAL_SIZE ((FrameSize){{1920, 1080}, {3840, 2160}})
 
 Dataflow *dataflow_analyse(Context *context, const Graph *graph, const Profile *profile);
 // A copy in which the convolutions `float_sums` add in fp32, and the stages `textures` are stored as textures.

@@ -358,14 +358,32 @@ static void finish_value(Fusion *fusion, int index) {
         step->warm_up = max_int(step->warm_up, conv_span(&stage->conv, 1) - 1);
 }
 
-// A wide copy between a buffer and a stream's shared memory is spread over all the threads, by planes.
+// Whether the same code makes each plane of a value, from the planes that are as far into its sources.
+static bool repeats_by_plane(const Fusion *fusion, const Value *value) {
+    const Stage *stage = value_stage(fusion, value);
+    if (value->stored && (fusion->schedule->flow->facts[value->stage].is_output || value_is_image(fusion, value)))
+        return false;
+    if (value->role == ROLE_COPY)
+        return true;
+    bool repeats = stage->kind == STAGE_MAP && stage->map.channelwise;
+    for (int i = 0; repeats && i < stage->map.node_count; i++) {
+        const Node *node = &stage->map.nodes[i];
+        repeats =
+            node->kind != NODE_TABLE && (!node_reads(node) || (node->kind == NODE_READ && node->channel_stride == 1));
+    }
+    return repeats;
+}
+
+// A stream's row has few pixels, so work that treats channels alike is spread over the threads by planes too.
 static int count_slices(const Fusion *fusion, const Step *step) {
-    const Value *copy = &fusion->values.items[step->visits.items[0]];
-    const Stage *stage = value_stage(fusion, copy);
-    const Facts *facts = &fusion->schedule->flow->facts[dataflow_holder(fusion->schedule->flow, copy->stage)];
-    bool plain = fusion_streams(fusion) && step->visits.count == 1 && copy->role == ROLE_COPY &&
-                 stage->channels % 8 == 0 && !(copy->stored && (facts->is_output || facts->in_texture));
-    return plain ? stage->channels / 8 : 1;
+    int channels = value_stage(fusion, &fusion->values.items[step->visits.items[0]])->channels;
+    bool sliced = fusion_streams(fusion) && channels % 8 == 0;
+    for (int i = 0; sliced && i < step->visits.count; i++) {
+        const Value *value = &fusion->values.items[step->visits.items[i]];
+        sliced = repeats_by_plane(fusion, value) &&
+                 (!value_is_made(value) || value_stage(fusion, value)->channels == channels);
+    }
+    return sliced ? channels / 8 : 1;
 }
 
 int step_batch(const Fusion *fusion, const Step *step) {
@@ -387,10 +405,12 @@ static int count_loaded_words(const Fusion *fusion, const Step *step) {
     }
     int *pixels = NEW(fusion->context, int, fusion->values.count), words = 0;
     step_count_pixels(fusion, step, pixels);
-    for (int i = 0; i < step->sources.count; i++)
-        if (fusion->values.items[step->sources.items[i]].role == ROLE_EXTERNAL)
-            words += pixels[step->sources.items[i]] * value_loaded_words(fusion, step->sources.items[i]);
-    return words / step->slices;
+    for (int i = 0; i < step->sources.count; i++) {
+        const Value *source = &fusion->values.items[step->sources.items[i]];
+        if (source->role == ROLE_EXTERNAL)
+            words += pixels[step->sources.items[i]] * step_source_words(fusion, step, source);
+    }
+    return words;
 }
 
 Fusion *fusion_create(Context *context, const Schedule *schedule, const KernelSchedule *kernel) {

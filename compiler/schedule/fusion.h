@@ -163,10 +163,11 @@ static inline bool value_is_image(const Fusion *fusion, const Value *value) {
            flow->facts[dataflow_holder(flow, value->stage)].in_texture;
 }
 
-// The registers that one pixel of a value in device memory is loaded into.
-static inline int value_loaded_words(const Fusion *fusion, int index) {
-    const Value *value = &fusion->values.items[index];
-    return value_is_image(fusion, value) ? value_stage(fusion, value)->channels : packing_bytes(value->packing) / 4;
+// The registers that a thread loads for one pixel of a step's source.
+static inline int step_source_words(const Fusion *fusion, const Step *step, const Value *source) {
+    int channels = step->slices > 1 ? 8 : value_stage(fusion, source)->channels;
+    bool pairs = source->packing.half && !(source->role == ROLE_EXTERNAL && value_is_image(fusion, source));
+    return pairs ? ceil_divide(channels, 2) : channels;
 }
 
 // How many channels a step's convolutions make at once: fewer if a thread makes several of their pixels.
@@ -196,10 +197,11 @@ static inline int conv_span(const Conv *conv, int axis) {
 
 // One subgroup's share of a matrix convolution: for each row or, if staged, in all.
 typedef struct {
-    int sums;      // result matrices
-    int fragments; // distinct weight matrices
+    int sums, across; // result matrices, and how many of them are one pixel's
+    int fragments;    // distinct weight matrices; if staged, in each chunk
     int products;
-    int loads; // of inputs, under rolling rows
+    int loads;  // of inputs
+    int chunks; // if staged: of the input's channels
 } MatrixShare;
 
 // The part of fusion_size() that sets the matrix steps' subgroups and the threads. It widens regions to whole matrices.

@@ -10,9 +10,9 @@ enum {
 };
 
 // What the cost model cannot see. A cut before an activation moves the same bytes as one after it, and the model would
-// tell them apart by noise. A kernel without a convolution leaves the arithmetic units idle, and drains the device
-// twice.
-static const double LAYER_CUT_FACTOR = 1.2, MAPS_ONLY_SECONDS = 50e-6;
+// tell them apart by noise. A kernel without a convolution only moves data, which most devices do far more slowly than
+// the model's, so it has to gain a lot.
+static const double LAYER_CUT_FACTOR = 1.2, MAPS_ONLY_SECONDS = 400e-6;
 
 typedef struct {
     KernelSchedule kernel;
@@ -26,10 +26,36 @@ typedef struct {
     const KernelSchedule *fixed;
     KernelSchedule trial;
     Fusion *fusion;
-    StepCosts costs;
+    KernelWork work;
     Choice *best;
     double wave_rows; // of the last trial, or zero if it did not fit
 } Sizing;
+
+// A 3840x2160 display from 1920x1080, or from 960x540 if an output would then be larger than the display.
+static FrameSize usual_size(const Graph *graph) {
+    FrameSize size = {{1920, 1080}, {3840, 2160}};
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const Grid *grid = &graph_stage(graph, graph->outputs.items[i].stage)->grid;
+        if (grid->base == BASE_RENDER && grid_density(grid) > 4)
+            size.render[0] = 960, size.render[1] = 540;
+    }
+    return size;
+}
+
+// Where the size is not known, half the usual one counts too, so that no kernel is chosen for just filling the device.
+static Estimate estimate_for(const Fusion *fusion, const KernelWork *work) {
+    FrameSize size = fusion->schedule->flow->size;
+    if (size.render[0])
+        return cost_estimate(fusion, work, size);
+    size = usual_size(fusion_graph(fusion));
+    Estimate estimate = cost_estimate(fusion, work, size);
+    for (int axis = 0; axis < 2; axis++) {
+        size.render[axis] /= 2;
+        size.display[axis] /= 2;
+    }
+    estimate.seconds += cost_estimate(fusion, work, size).seconds;
+    return estimate;
+}
 
 static void price(Sizing *sizing) {
     const char *refusal = fusion_size(sizing->fusion);
@@ -38,7 +64,7 @@ static void price(Sizing *sizing) {
         return;
     }
     const Fusion *fusion = sizing->fusion;
-    Estimate estimate = cost_estimate(fusion, &sizing->costs, fusion->schedule->flow->size);
+    Estimate estimate = estimate_for(fusion, &sizing->work);
     Candidate priced = {sizing->trial, estimate.seconds};
     sizing->wave_rows = estimate.wave_rows;
     priced.kernel.threads = fusion->threads;
@@ -70,7 +96,10 @@ static const Step *heaviest_step(Sizing *sizing) {
     double most = -1;
     for (int i = 0; i < fusion->steps.count; i++) {
         const Step *step = &fusion->steps.items[i];
-        double work = step->anchor >= 0 ? 1e9 : sizing->costs.instructions[i] + sizing->costs.multiplies[i];
+        const StepWork *own = &sizing->work.steps[i];
+        double work = step->anchor >= 0 ? 1e9
+                                        : own->instructions + own->multiplies +
+                                              4 * (own->accesses + own->image_loads + own->image_stores);
         work *= step->cells[0] * step->cells[1];
         if (work > 1.2 * most) {
             heaviest = step;
@@ -103,23 +132,22 @@ static void size_staged(Sizing *sizing) {
     const Profile *profile = fusion_profile(sizing->fusion);
     const Step heaviest = *heaviest_step(sizing);
     sizing->trial.pixels_per_row = fixed_or(sizing->fixed->pixels_per_row, 1);
-    for (int sums = profile->short_code ? 4 : 8; sums <= (profile->short_code ? 4 : 16); sums *= 2) {
+    for (int sums = 4; sums <= (profile->short_code ? 4 : 16); sums *= 2) {
         sizing->trial.fragments = fixed_or(sizing->fixed->fragments, sums);
         for (int i = 0; i < COUNT_OF(shapes); i++)
             try_region(sizing, &heaviest, shapes[i][0] * profile->matrix[0], shapes[i][1]);
     }
 }
 
-// Strips are few and long, so their height is chosen to fill the device a whole number of times. The tallest are left
-// out, since they would leave it idle on a smaller image.
+// Strips are few and long, so their height is chosen to fill the device a whole number of times.
 static void try_strip(Sizing *sizing, int columns, int halo, int rows_in_unit) {
-    enum { SHORT_ROWS = 16, TALL_ROWS = 100, HEIGHTS = 3 };
+    enum { SHORT_ROWS = 16, TALL_ROWS = 140, MOST_WAVES = 4 };
     sizing->wave_rows = 0;
     try_tile(sizing, columns - halo, ceil_divide(SHORT_ROWS, rows_in_unit));
-    double rows = sizing->wave_rows * 1.07; // the last strip of each column is partly empty
+    double rows = sizing->wave_rows * 1.04; // the last strip of each column is partly empty
     int fewest = (int)ceil(rows * rows_in_unit / TALL_ROWS);
-    for (int waves = fewest; rows > 0 && waves < fewest + HEIGHTS; waves++)
-        try_tile(sizing, columns - halo, (int)ceil(rows / waves));
+    for (int times = 1; rows > 0 && times <= MOST_WAVES; times *= 2)
+        try_tile(sizing, columns - halo, (int)ceil(rows / (fewest * times)));
 }
 
 static void size_strips(Sizing *sizing) {
@@ -164,11 +192,11 @@ static bool try_sizes(Context *context, const Schedule *schedule, const KernelSc
         best->refusal = sizing.fusion->refusal;
         return false;
     }
-    sizing.costs = cost_of_steps(sizing.fusion);
+    sizing.work = work_of_kernel(sizing.fusion);
     if (!fusion_streams(sizing.fusion))
         sizing.trial.prefetch = sizing.trial.rows_per_turn = 0;
     if (choose_literal)
-        sizing.trial.literal = sizing.costs.literals <= schedule->flow->profile->literal_budget;
+        sizing.trial.literal = sizing.work.literals <= schedule->flow->profile->literal_budget;
     sizing.trial.literal &= !schedule->flow->external_weights;
     if (kernel->traversal == TRAVERSAL_TILE) {
         (sizing.fusion->has_matrix ? size_staged : size_tiles)(&sizing);

@@ -15,7 +15,7 @@ static MatrixShare rolling_share(const Fusion *fusion, const Step *step) {
     int each = conv->size[1] * (pixels_in > pixels_out ? columns / pixels_in + 1 : ceil_divide(columns, pixels_in)) *
                max_int(depth / k, 1);
     int across = max_int(outputs / n, 1) / step->parts, sums = across * fusion->kernel->pixels_per_row / pixels_out;
-    return (MatrixShare){sums, each * across * (pixels_in > pixels_out ? 2 : 1), each * sums,
+    return (MatrixShare){sums, across, each * across * (pixels_in > pixels_out ? 2 : 1), each * sums,
                          ceil_divide((fusion->kernel->pixels_per_row + conv_span(conv, 0) - 1) * inputs, k)};
 }
 
@@ -25,7 +25,8 @@ static MatrixShare staged_share(const Fusion *fusion, const Step *step) {
     const int *shape = fusion_profile(fusion)->matrix;
     int across = 8 * value->packing.planes / shape[1] / step->parts, sums = across * step->tile_rows;
     int chunks = ceil_divide(graph_stage(fusion_graph(fusion), conv->source)->channels, shape[2]);
-    return (MatrixShare){sums, across * conv->size[1], sums * chunks * conv->size[0] * conv->size[1]};
+    int taps = conv->size[0] * conv->size[1], lines = (step->tile_rows - 1) * conv->stride[1] + conv_span(conv, 1);
+    return (MatrixShare){sums, across, across * taps, sums * chunks * taps, chunks * lines * conv->size[0], chunks};
 }
 
 MatrixShare fusion_matrix_share(const Fusion *fusion, const Step *step) {

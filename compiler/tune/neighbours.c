@@ -123,7 +123,7 @@ KernelList kernel_neighbours(Context *context, const Schedule *schedule, const K
     vary_shared(&walk, fusion);
     // Far past the budget, literals take drivers too long to compile.
     if (!schedule->flow->external_weights &&
-        (kernel->literal || cost_of_steps(fusion).literals <= 2 * schedule->flow->profile->literal_budget))
+        (kernel->literal || work_of_kernel(fusion).literals <= 2 * schedule->flow->profile->literal_budget))
         next(&walk)->literal = !kernel->literal;
     return walk.all;
 }

@@ -61,15 +61,15 @@ static int add_entry(Pool *pool, Entry entry) {
 static double estimate_seconds(Context *scratch, const Schedule *base, const KernelSchedule *kernel) {
     Fusion *fusion = fusion_create(scratch, base, kernel);
     fusion_size(fusion);
-    StepCosts costs = cost_of_steps(fusion);
-    return cost_estimate(fusion, &costs, base->flow->size).seconds;
+    KernelWork work = work_of_kernel(fusion);
+    return cost_estimate(fusion, &work, base->flow->size).seconds;
 }
 
 // The schedule to beat is the one that `compile` makes, which does not know the size.
 static IntList add_default(Pool *pool, CandidateList runs) {
     Context *scratch = context_child(pool->context);
     Dataflow nominal = *pool->bases[0]->flow;
-    nominal.size = NOMINAL_SIZE;
+    nominal.size = (FrameSize){0};
     const Schedule *usual = schedule_default(scratch, &nominal, true);
     IntList cover = {0};
     for (const KernelSchedule *at = usual->kernels.items; at < usual->kernels.items + usual->kernels.count; at++) {
