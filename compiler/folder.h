@@ -14,8 +14,6 @@ typedef struct {
 
 // The plan of each program.
 const kiln_plan *const *compiled_plans(Context *context, const CompiledModel *model);
-// The model with only the programs that have one of `targets`: perhaps none.
-CompiledModel compiled_for(Context *context, const CompiledModel *model, Targets targets);
 
 // Each program's targets. Paths are relative to the folder. The manifest comes last. `model_path` is what the graph was
 // imported from.
