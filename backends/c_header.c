@@ -56,11 +56,8 @@ static const char *member_name(Context *context, Table *taken, const char *name)
     size_t length = strlen(stem);
     bool reserved = strstr(reserved_words, arena_printf(context, " %s ", stem)) || strncmp(stem, "kiln_", 5) == 0 ||
                     (length > 2 && strcmp(stem + length - 2, "_t") == 0);
-    const char *member = reserved ? arena_printf(context, "%s_", stem) : stem;
-    for (int suffix = 2; table_get(taken, member, strlen(member)) >= 0; suffix++)
-        member = arena_printf(context, "%s_%d", stem, suffix);
-    table_set(taken, member, strlen(member), 0);
-    return member;
+    const char *member = text_unique(taken, stem);
+    return reserved && member == stem ? arena_printf(context, "%s_", stem) : member; // no stem ends with '_'
 }
 
 static const char *initializer(Header *header, const Schema *schema, const void *value, const char *name);

@@ -55,11 +55,7 @@ const char *unity_compute(Context *context, const kiln_plan *plan, const char *c
 // The tables.
 
 static void print_member(Text *text, Table *taken, const char *name) {
-    const char *stem = pascal_case(text->context, name), *member = stem;
-    for (int suffix = 2; table_get(taken, member, strlen(member)) >= 0; suffix++)
-        member = arena_printf(text->context, "%s_%d", stem, suffix);
-    table_set(taken, member, strlen(member), 0);
-    text_printf(text, "    %s,", member);
+    text_printf(text, "    %s,", text_unique(taken, pascal_case(text->context, name)));
 }
 
 static void print_names(const kiln_plan *plan, Text *text) {

@@ -74,6 +74,19 @@ const char *text_identifier(Context *context, const char *name) {
     return end > identifier ? identifier : "unnamed";
 }
 
+const char *text_unique(Table *used, const char *wanted) {
+    wanted = wanted[0] ? wanted : "unnamed";
+    const char *name = wanted;
+    // A name's value is the last number tried after it.
+    while (table_get(used, name, strlen(name)) >= 0) {
+        int number = table_get(used, wanted, strlen(wanted)) + 1;
+        table_set(used, wanted, strlen(wanted), number);
+        name = arena_printf(used->context, "%s_%d", wanted, number);
+    }
+    table_set(used, name, strlen(name), 1);
+    return name;
+}
+
 const char *text_float(Context *context, float value) {
     char digits[32];
     for (int precision = 6; precision <= 9; precision++) {

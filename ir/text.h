@@ -1,8 +1,8 @@
-// A growing string.
+// A growing string, and the spelling of names and numbers.
 #ifndef KILN_IR_TEXT_H
 #define KILN_IR_TEXT_H
 
-#include "ir/context.h"
+#include "ir/table.h"
 
 // Start with `Text text = {context}`. After the first append, `data` ends with a zero byte.
 typedef struct {
@@ -20,6 +20,9 @@ const char *text_from_utf8(Context *context, const char *file, const char *bytes
 // A user's name as ASCII letters, digits and single underscores, starting with a letter: safe in any comment, and as
 // an identifier once a prefix or suffix keeps it from the keywords. Different names may give the same result.
 const char *text_identifier(Context *context, const char *name);
+// `wanted` itself ("unnamed" if empty) or else that with _2, _3 and so on: whichever is first not among `used`, which
+// it then joins.
+const char *text_unique(Table *used, const char *wanted);
 // The shortest decimal that reads back as the finite `value`, with a point or an exponent, whatever the locale.
 const char *text_float(Context *context, float value);
 

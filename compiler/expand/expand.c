@@ -23,13 +23,13 @@ static void choose_names(Writer *writer) {
     const Graph *graph = writer->graph;
     Table used = {writer->context};
     for (int i = 0; i < graph->parameters.count; i++)
-        graph->parameters.items[i].name = unique_name(&used, graph->parameters.items[i].name);
+        graph->parameters.items[i].name = text_unique(&used, graph->parameters.items[i].name);
     for (int i = 0; i < graph->inputs.count; i++)
-        writer->names[graph->inputs.items[i].stage] = unique_name(&used, graph->inputs.items[i].name);
+        writer->names[graph->inputs.items[i].stage] = text_unique(&used, graph->inputs.items[i].name);
     for (int i = 0; i < graph->stages.count; i++)
         if (!writer->names[i])
             writer->names[i] =
-                is_cleaned_input(graph, i) ? writer->names[i - 1] : unique_name(&used, graph_stage(graph, i)->name);
+                is_cleaned_input(graph, i) ? writer->names[i - 1] : text_unique(&used, graph_stage(graph, i)->name);
 }
 
 static int *count_uses(const Graph *graph) {

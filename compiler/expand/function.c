@@ -216,7 +216,7 @@ static const char *add_function(const Printer *printer) {
     if (index >= 0)
         return writer->functions.items[index];
     const char *layer = text_identifier(writer->context, writer->names[printer->index]);
-    const char *name = unique_name(&writer->function_names, arena_printf(writer->context, "layer_%s", layer));
+    const char *name = text_unique(&writer->function_names, arena_printf(writer->context, "layer_%s", layer));
     text_printf(&writer->code, "%s%s %s%s", writer->code.length ? "\n" : "",
                 map_result_count(printer->stage) > 1 ? "vec" : "float", name, text);
     table_set(&writer->function_bodies, text, strlen(text), writer->functions.count);

@@ -3,19 +3,6 @@
 
 #include <float.h>
 
-const char *unique_name(Table *used, const char *wanted) {
-    wanted = wanted[0] ? wanted : "unnamed";
-    const char *name = wanted;
-    // A name's value is the last number tried after it.
-    while (table_get(used, name, strlen(name)) >= 0) {
-        int number = table_get(used, wanted, strlen(wanted)) + 1;
-        table_set(used, wanted, strlen(wanted), number);
-        name = arena_printf(used->context, "%s_%d", wanted, number);
-    }
-    table_set(used, name, strlen(name), 1);
-    return name;
-}
-
 const char *stage_json(const Writer *writer, int stage) {
     return json_quote(writer->context, writer->names[stage]);
 }

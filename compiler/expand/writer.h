@@ -17,8 +17,6 @@ typedef struct {
 
 // writer.c
 
-// `wanted`, or that with a number, and from now on among `used`.
-const char *unique_name(Table *used, const char *wanted);
 // A stage's name, in quotes.
 const char *stage_json(const Writer *writer, int stage);
 // Infinities become the largest floats.
