@@ -10,14 +10,14 @@ enum { NUMBERS_A_LINE = 8 };
 
 // The keywords of C and C++, and the lower-case macros of their libraries, of compilers and of <windows.h>.
 static const char reserved_words[] =
-    " alignas alignof and and_eq asm assert auto bitand bitor bool break case catch cdecl char class co_await co_return"
+    "alignas alignof and and_eq asm assert auto bitand bitor bool break case catch cdecl char class co_await co_return"
     " co_yield compl complex concept const const_cast consteval constexpr constinit continue contract_assert decltype"
     " default delete do double dynamic_cast else enum environ errno explicit export extern false far float for friend"
     " goto hyper i386 if imaginary inline int interface linux long math_errhandling mutable namespace near new noexcept"
     " noreturn not not_eq nullptr operator or or_eq pascal private protected public register reinterpret_cast requires"
     " restrict return short signed sizeof small static static_assert static_cast stderr stdin stdout struct switch"
     " template this thread_local throw true try typedef typeid typename typeof typeof_unqual union unix unsigned using"
-    " virtual void volatile while xor xor_eq ";
+    " virtual void volatile while xor xor_eq";
 
 typedef struct {
     Context *context;
@@ -54,7 +54,7 @@ static const char *member_name(Context *context, Table *taken, const char *name)
     if (stem[0] < 'a') // macros start with capitals
         stem = change_case(context, stem, 'A', 'a');
     size_t length = strlen(stem);
-    bool reserved = strstr(reserved_words, arena_printf(context, " %s ", stem)) || strncmp(stem, "kiln_", 5) == 0 ||
+    bool reserved = text_has_word(reserved_words, stem) || strncmp(stem, "kiln_", 5) == 0 ||
                     (length > 2 && strcmp(stem + length - 2, "_t") == 0);
     const char *member = text_unique(taken, stem);
     return reserved && member == stem ? arena_printf(context, "%s_", stem) : member; // no stem ends with '_'

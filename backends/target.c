@@ -32,20 +32,11 @@ Target target_named(Context *context, const char *name) {
     fail(context, NOWHERE, "unknown target '%s'; there are %s", name, names.data);
 }
 
-static bool has_word(const char *words, const char *word) {
-    for (size_t length; *words; words += length + (words[length] != 0)) {
-        length = strcspn(words, " ");
-        if (length == strlen(word) && strncmp(words, word, length) == 0)
-            return true;
-    }
-    return false;
-}
-
 Targets targets_for_profile(Targets targets, const Profile *profile, bool requested) {
     for (Target target = 0; target < TARGET_COUNT; target++) {
         const TargetInfo *info = target_info(target);
-        if (!has_word(info->profiles, profile->name) &&
-            !(requested && has_word(info->profiles_on_request, profile->name)))
+        if (!text_has_word(info->profiles, profile->name) &&
+            !(requested && text_has_word(info->profiles_on_request, profile->name)))
             targets &= ~TARGET_BIT(target);
     }
     return targets;

@@ -98,7 +98,7 @@ static const Option table[] = {
 // clang-format on
 
 static bool takes(const char *command, const Option *option) {
-    return !option->commands || strstr(option->commands, command);
+    return !option->commands || text_has_word(option->commands, command);
 }
 
 // The command's option that `name` is, or else is the start of. NULL if there is none, or more than one.

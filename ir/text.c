@@ -44,6 +44,20 @@ const char *text_from_utf8(Context *context, const char *file, const char *bytes
     return arena_printf(context, "%.*s", (int)size - mark, bytes + mark);
 }
 
+int text_find_word(const char *words, const char *word, size_t length) {
+    for (int index = 0; *words; index++) {
+        size_t own = strcspn(words, " ");
+        if (own == length && memcmp(words, word, length) == 0)
+            return index;
+        words += own + (words[own] == ' ');
+    }
+    return -1;
+}
+
+bool text_has_word(const char *words, const char *word) {
+    return text_find_word(words, word, strlen(word)) >= 0;
+}
+
 static bool is_letter(char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }

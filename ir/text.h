@@ -17,6 +17,10 @@ void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 // A copy of a text file's bytes without the byte order mark. Fails on zero bytes, which UTF-16 files have.
 const char *text_from_utf8(Context *context, const char *file, const char *bytes, size_t size);
 
+// The place of a word among `words`, which have single spaces between them, or -1.
+int text_find_word(const char *words, const char *word, size_t length);
+bool text_has_word(const char *words, const char *word);
+
 // A user's name as ASCII letters, digits and single underscores, starting with a letter: safe in any comment, and as
 // an identifier once a prefix or suffix keeps it from the keywords. Different names may give the same result.
 const char *text_identifier(Context *context, const char *name);
