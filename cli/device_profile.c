@@ -1,27 +1,20 @@
 // Which profile a device runs. The runtime decides, so the commands choose just as an engine would.
 #include "cli/device.h"
 
-#include "ir/text.h"
+#include "compiler/compile.h"
 
 #include <string.h>
 
 // A plan without kernels that asks for all that the profile allows.
 static kiln_plan most_demanding_plan(const Profile *profile) {
-    return (kiln_plan){.version = KILN_PLAN_VERSION,
-                       .model = "",
-                       .profile = profile->name,
-                       .requirements = {.vulkan_minor = (uint32_t)profile->vulkan_minor,
-                                        .vendor_id = profile->vendor_id,
-                                        .float16 = profile->float16,
-                                        .matrix = {(uint32_t)profile->matrix[0], (uint32_t)profile->matrix[1],
-                                                   (uint32_t)profile->matrix[2]},
-                                        .subgroup_size = (uint32_t)profile->subgroup_size,
-                                        .shared_bytes = (uint32_t)profile->shared_bytes,
-                                        .threads = (uint32_t)profile->threads,
-                                        .uniform_bytes = (uint32_t)profile->uniform_bytes,
-                                        .storage_buffers = (uint32_t)profile->storage_buffers,
-                                        .storage_images = (uint32_t)profile->storage_images,
-                                        .sampled_images = (uint32_t)profile->sampled_images}};
+    kiln_requirements needs = profile_features(profile);
+    needs.shared_bytes = (uint32_t)profile->shared_bytes;
+    needs.threads = (uint32_t)profile->threads;
+    needs.uniform_bytes = (uint32_t)profile->uniform_bytes;
+    needs.storage_buffers = (uint32_t)profile->storage_buffers;
+    needs.storage_images = (uint32_t)profile->storage_images;
+    needs.sampled_images = (uint32_t)profile->sampled_images;
+    return (kiln_plan){.version = KILN_PLAN_VERSION, .model = "", .profile = profile->name, .requirements = needs};
 }
 
 bool device_supports(const Device *device, const Profile *profile) {

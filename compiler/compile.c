@@ -222,7 +222,7 @@ static void add_dispatch(Compilation *compilation, int index, DispatchInfo *info
     context_destroy(scratch);
 }
 
-static kiln_requirements profile_needs(const Profile *profile) {
+kiln_requirements profile_features(const Profile *profile) {
     return (kiln_requirements){
         .vulkan_minor = (uint32_t)profile->vulkan_minor,
         .vendor_id = profile->vendor_id,
@@ -256,7 +256,7 @@ Program *compile_schedule(Context *context, const Graph *imported, const Schedul
                                .plan = plan_begin(context, schedule),
                                .signatures = {scratch},
                                .code_hash = HASH_START,
-                               .needs = profile_needs(options->profile)};
+                               .needs = profile_features(options->profile)};
     DispatchInfo *infos = NEW(context, DispatchInfo, schedule->kernels.count);
     for (int i = 0; i < schedule->kernels.count; i++)
         add_dispatch(&compilation, i, &infos[i]);

@@ -73,5 +73,7 @@ const Dataflow *compile_analyse(Context *context, const Graph *imported, const C
 Program *compile_schedule(Context *context, const Graph *imported, const Schedule *schedule,
                           const CompileOptions *options);
 Work program_measure(const Program *program, int dispatch, FrameSize size);
+// What every plan of a profile requires of a device. The limits, which depend on its kernels, are zero.
+kiln_requirements profile_features(const Profile *profile);
 
 #endif
