@@ -149,10 +149,8 @@ static const char *describe_image(Header *header, const kiln_plan *plan, int res
         return arena_printf(context, "at %s size, as %s", grid_describe(context, &stage->grid), format);
     }
     const Input *input = &graph->inputs.items[resource];
-    bool declared = input->range[0] != input->range[1];
     return arena_printf(context, "at %s size, from %s to %s", grid_describe(context, &input->grid),
-                        text_float(context, declared ? input->range[0] : 0),
-                        text_float(context, declared ? input->range[1] : 1));
+                        text_float(context, input->range[0]), text_float(context, input->range[1]));
 }
 
 // For Vulkan, a struct of images. Otherwise their indices among the plan's resources.

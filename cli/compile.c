@@ -22,8 +22,7 @@ static StringList resolve_ranges(Context *context, const Options *options, kiln_
     StringList images = options_set_ranges(context, options, graph);
     kiln_range *ranges = NEW(context, kiln_range, graph->inputs.count);
     for (const Input *input = graph->inputs.items; input < graph->inputs.items + graph->inputs.count; input++)
-        if (input->range[0] != input->range[1])
-            ranges[info->range_count++] = (kiln_range){input->name, input->range[0], input->range[1]};
+        ranges[info->range_count++] = (kiln_range){input->name, input->range[0], input->range[1]};
     info->ranges = ranges;
     return images;
 }

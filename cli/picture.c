@@ -1,9 +1,8 @@
 // Fits a picture's channels to a model's input, and puts what was left over back into its output.
 #include "cli/picture.h"
 
-#include "ir/elementary.h"
-
 #include "cli/resample.h"
+#include "ir/elementary.h"
 
 static size_t plane_count(const Tensor *tensor) {
     return (size_t)tensor->width * tensor->height;
