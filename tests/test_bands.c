@@ -80,9 +80,11 @@ static uint32_t lowest_limit(const Fixture *fixture) {
     return limit;
 }
 
+// `strategy` is NULL where the cost model chooses it.
 static void assert_right_in_bands(Fixture *fixture, uint32_t dispatch, const char *strategy) {
     fixture->check.max_binding_bytes = lowest_limit(fixture);
-    assert_string_equal(fixture->check.program->dispatches[dispatch].strategy, strategy);
+    if (strategy)
+        assert_string_equal(fixture->check.program->dispatches[dispatch].strategy, strategy);
     assert_true(count_bands(fixture, dispatch, fixture->check.max_binding_bytes) >= 3);
     Verdict verdict = check_program(fixture->context, &fixture->check);
     if (verdict.failures.count)
@@ -134,6 +136,16 @@ static void changes_of_scale_and_borders_run_in_bands(void **state) {
     assert_right_in_bands(&fixture, 3, "direct");
 }
 
+// Its early loads reach past the band, and its strips of nine rows begin inside a pixel of `c`.
+static void tall_prefetched_turns_run_in_bands(void **state) {
+    Fixture fixture = make_fixture(state, unet, "matrix",
+                                   "{'layers': ['a'], 'tile': [8, 3]}, {'layers': ['pooled', 'b'], 'tile': [8, 1]},"
+                                   "{'layers': ['c'], 'tile': [8, 1]}, {'layers': ['d', 'sum'], 'traversal': 'rows',"
+                                   "'matrix': ['d'], 'tile': [8, 3], 'rows_per_turn': 3, 'prefetch': 2},"
+                                   "{'layers': ['y'], 'tile': [8, 3]}");
+    assert_right_in_bands(&fixture, 3, "stream");
+}
+
 static void state_of_another_size_runs_in_bands(void **state) {
     Fixture fixture = make_fixture(state, recurrent, "fp16",
                                    "{'layers': ['fresh'], 'tile': [8, 2]}, {'layers': ['padded', 'repeated', 'sum'], "
@@ -146,7 +158,7 @@ static void state_of_another_size_runs_in_bands(void **state) {
 
 static void reductions_and_computed_reads_need_no_large_binding(void **state) {
     Fixture fixture = make_fixture(state, far_reads, "portable", NULL);
-    assert_right_in_bands(&fixture, fixture.check.program->plan.dispatch_count - 1, "direct");
+    assert_right_in_bands(&fixture, fixture.check.program->plan.dispatch_count - 1, NULL);
 }
 
 static void create_player(Context *context, void *argument) {
@@ -211,6 +223,7 @@ int main(void) {
         CONTEXT_TEST(matrices_run_in_bands),
         CONTEXT_TEST(staged_matrices_run_in_bands),
         CONTEXT_TEST(changes_of_scale_and_borders_run_in_bands),
+        CONTEXT_TEST(tall_prefetched_turns_run_in_bands),
         CONTEXT_TEST(state_of_another_size_runs_in_bands),
         CONTEXT_TEST(reductions_and_computed_reads_need_no_large_binding),
         CONTEXT_TEST(bands_are_reported_and_too_low_a_limit_is_refused),
