@@ -242,7 +242,6 @@ Estimate cost_estimate(const Fusion *fusion, const KernelWork *work, FrameSize f
     estimate.issued_macs = groups * demand.macs;
 
     double registers = count_registers(fusion, work), doubted = registers * REGISTER_DOUBT;
-    estimate.registers = (int)fmin(registers, INT16_MAX);
     estimate.wave_rows = units[1] * across / (PROCESSORS * resident_groups(fusion, doubted));
     double clocks =
         (processor_clocks(fusion, &demand, groups, registers) + processor_clocks(fusion, &demand, groups, doubted)) / 2;

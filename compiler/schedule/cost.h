@@ -25,7 +25,6 @@ typedef struct {
 typedef struct {
     double macs, issued_macs, bytes;
     double seconds;
-    int registers;    // of each thread
     double wave_rows; // the height of strips that would just fill the device once
 } Estimate;
 

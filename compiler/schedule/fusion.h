@@ -102,7 +102,7 @@ typedef struct {
     int threads, first_turn;
     LIST(SharedArray) arrays;
     int shared_bytes;
-    Interval *needs; // for each value: the result of fusion_trace()
+    Interval *needs; // for each value: scratch for regions.c
 } Fusion;
 
 // Places the values and groups them into steps. Needs only the kernel's stages, traversal, multipliers and `shared`.
@@ -113,9 +113,6 @@ const char *fusion_size(Fusion *fusion);
 void fusion_find_regions(Fusion *fusion);
 // The columns of units that a strip's threads or matrices must cover, given the regions.
 Interval fusion_columns(const Fusion *fusion);
-// Sets `needs`, for what the step visits and reads, to the pixels that its `cells` touch on one axis: in principle, or
-// as its multipliers really read them.
-void fusion_trace(const Fusion *fusion, const Step *step, int axis, Interval cells, bool as_read);
 // Sets `pixels`, for what the step visits and reads, to how many of them one cell evaluates.
 void step_count_pixels(const Fusion *fusion, const Step *step, int *pixels);
 // Whether the convolution can use this multiplier.

@@ -19,7 +19,9 @@ static int reach_end(Reach reach, int pixel, int offset) {
     return floor_divide((int)(scaled > FAR ? FAR : scaled < -FAR ? -FAR : scaled), reach.divide);
 }
 
-void fusion_trace(const Fusion *fusion, const Step *step, int axis, Interval cells, bool as_read) {
+// Sets `needs`, for what the step visits and reads, to the pixels that its `cells` touch on one axis: in principle, or
+// as its multipliers really read them.
+static void trace_step(const Fusion *fusion, const Step *step, int axis, Interval cells, bool as_read) {
     Interval *needs = fusion->needs;
     for (int i = 0; i < step->sources.count; i++)
         needs[step->sources.items[i]] = empty;
@@ -52,7 +54,7 @@ void step_count_pixels(const Fusion *fusion, const Step *step, int *pixels) {
     int *area = NEW(fusion->context, int, fusion->values.count);
     const IntList *lists[] = {&step->visits, &step->sources};
     for (int axis = 0; axis < 2; axis++) {
-        fusion_trace(fusion, step, axis, (Interval){0, 0}, true);
+        trace_step(fusion, step, axis, (Interval){0, 0}, true);
         for (int list = 0; list < 2; list++) {
             for (int i = 0; i < lists[list]->count; i++) {
                 int value = lists[list]->items[i];
@@ -101,7 +103,7 @@ void fusion_find_regions(Fusion *fusion) {
                 widen(&step->region[axis], (Interval){floor_divide(sink->region[axis].low, points),
                                                       floor_divide(sink->region[axis].high, points)});
             }
-            fusion_trace(fusion, step, axis, step->region[axis], false);
+            trace_step(fusion, step, axis, step->region[axis], false);
             widen_sources(fusion, step, axis, false);
         }
     }
@@ -144,7 +146,7 @@ static void find_held(Fusion *fusion, int axis) {
             Value *sink = &fusion->values.items[step->sinks.items[k]];
             widen(&sink->held[axis], pixels_of(step->region[axis], value_points(fusion, sink, axis)));
         }
-        fusion_trace(fusion, step, axis, step->region[axis], true);
+        trace_step(fusion, step, axis, step->region[axis], true);
         widen_sources(fusion, step, axis, true);
     }
 }
@@ -184,7 +186,7 @@ static void find_leads(Fusion *fusion) {
         step->first_turn = floor_divide(step->region[1].low - step->warm_up - step->lead, rows);
         step->last_turn = floor_divide(step->region[1].high - step->lead, rows);
         fusion->first_turn = min_int(fusion->first_turn, step->first_turn);
-        fusion_trace(fusion, step, 1, made, true);
+        trace_step(fusion, step, 1, made, true);
         widen_sources(fusion, step, 1, true);
     }
 }

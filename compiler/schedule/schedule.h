@@ -19,7 +19,6 @@ typedef enum {
 
 enum {
     MAX_PREFETCH = 4,
-
     MAX_ROWS_PER_TURN = 8,
     MAX_KERNEL_STAGES = 64,
     MAX_TILE_SIDE = 4096,

@@ -47,13 +47,14 @@ static Estimate estimate_for(const Fusion *fusion, const KernelWork *work) {
     FrameSize size = fusion->schedule->flow->size;
     if (size.render[0])
         return cost_estimate(fusion, work, size);
-    size = usual_size(fusion_graph(fusion));
-    Estimate estimate = cost_estimate(fusion, work, size);
+    const Graph *graph = fusion_graph(fusion);
+    size = usual_size(graph);
+    Estimate estimate = cost_estimate(fusion, work, graph_fixed_size(graph, size));
     for (int axis = 0; axis < 2; axis++) {
         size.render[axis] /= 2;
         size.display[axis] /= 2;
     }
-    estimate.seconds += cost_estimate(fusion, work, size).seconds;
+    estimate.seconds += cost_estimate(fusion, work, graph_fixed_size(graph, size)).seconds;
     return estimate;
 }
 
