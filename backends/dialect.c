@@ -31,3 +31,8 @@ bool dialect_uses_halves(const Kernel *kernel) {
             return true;
     return false;
 }
+
+const char *dialect_texel_format(Context *context, const Memory *memory) {
+    static const char *const texels[] = {"32f", "16f", "8"};
+    return arena_printf(context, "%.*s%s", memory->lanes, "rgba", texels[memory->texel]);
+}

@@ -48,5 +48,7 @@ const Uniform *dialect_uniform_at(const Kernel *kernel, int word);
 // One past the last word of the frame's constants that the kernel reads.
 int dialect_uniform_words(const Kernel *kernel);
 bool dialect_uses_halves(const Kernel *kernel);
+// A written image's format as GLSL names it, such as "rgba16f".
+const char *dialect_texel_format(Context *context, const Memory *memory);
 
 #endif

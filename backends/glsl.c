@@ -34,7 +34,6 @@ static void print_constants(const Kernel *kernel, int binding, Text *text) {
 }
 
 static void print_memory(const Kernel *kernel, const Memory *memory, int binding, Text *text) {
-    static const char *const texels[] = {"32f", "16f", "8"};
     const char *element = memory->lanes ? dialect_glsl()->types[SCALAR_WORD][memory->lanes - 1] : NULL;
     const char *array = memory->layered ? "Array" : "";
     switch (memory->kind) {
@@ -55,8 +54,8 @@ static void print_memory(const Kernel *kernel, const Memory *memory, int binding
         text_printf(text, "layout(binding = %d) uniform sampler2D%s %s;\n", binding, array, memory->name);
         break;
     case MEMORY_WRITE_IMAGE:
-        text_printf(text, "layout(binding = %d, %.*s%s) uniform restrict writeonly image2D%s %s;\n", binding,
-                    memory->lanes, "rgba", texels[memory->texel], array, memory->name);
+        text_printf(text, "layout(binding = %d, %s) uniform restrict writeonly image2D%s %s;\n", binding,
+                    dialect_texel_format(kernel->context, memory), array, memory->name);
         break;
     case MEMORY_SHARED:
         text_printf(text, "shared %s %s[%d];\n", element, memory->name, memory->count);

@@ -273,7 +273,6 @@ static void print_binding(const Printer *printer, const Memory *memory) {
                                         "read",
                                         "read with a bilinear sampler that clamps",
                                         "written as "};
-    static const char *const texels[] = {"32f", "16f", "8"};
     const char *slot = arena_printf(printer->context, "%s%d", printer->dialect->slots[memory->kind],
                                     dialect_slot(printer->dialect, printer->kernel, memory));
     text_printf(printer->text, "//     %s  %s: ", slot, memory->name);
@@ -281,7 +280,7 @@ static void print_binding(const Printer *printer, const Memory *memory) {
         text_printf(printer->text, "2D %s, ", memory->layered ? "array" : "image");
     text_printf(printer->text, "%s", kinds[memory->kind]);
     if (memory->kind == MEMORY_WRITE_IMAGE)
-        text_printf(printer->text, "%.*s%s", memory->lanes, "rgba", texels[memory->texel]);
+        text_printf(printer->text, "%s", dialect_texel_format(printer->context, memory));
     text_printf(printer->text, "\n");
 }
 

@@ -1,3 +1,4 @@
+// Drops the stages that no output depends on, in this frame or a later one.
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 

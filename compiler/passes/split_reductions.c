@@ -1,3 +1,4 @@
+// A reduction becomes one over bands of rows, which many groups share, and one over those bands.
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 
