@@ -50,13 +50,16 @@ static const void *prepare_onnx(const Workspace *workspace) {
     static const float side_file[64] = {1, 2, 3};
     write_bytes(workspace->context, workspace->folder, "weights.bin", side_file, sizeof side_file);
     add_onnx_seeds(workspace);
-    return NULL;
+    return write_model_text(workspace->context, workspace->folder,
+                            "{'version': 1, 'inputs': [{'name': 'in', 'channels': 4, 'grid': {'divide': 2}}],"
+                            " 'layers': [{'name': 'net', 'type': 'onnx', 'file': 'model.onnx', 'inputs': ['in']}],"
+                            " 'outputs': [{'name': 'net'}]}");
 }
 
+// Some inputs are read as a layer of the model at `fixture`.
 static void read_onnx(Context *context, const char *folder, const void *fixture, Bytes input) {
-    (void)fixture;
-    fuzz_use_graph(context, import_model(context, write_bytes(context, folder, "model.onnx", input.data, input.size)),
-                   input);
+    const char *path = write_bytes(context, folder, "model.onnx", input.data, input.size);
+    fuzz_use_graph(context, import_model(context, input.size % 16 ? path : fixture), input);
 }
 
 const FuzzTarget fuzz_onnx = {"onnx", mutate_onnx, prepare_onnx, read_onnx};

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 // Nodes are separated by ";", and their parts by "|": the op, its inputs, its outputs, then attributes. An attribute
-// is a list of integers after "=", one integer after ":", or a string after "~".
+// is a list of integers after "=", one integer after ":", a string after "~", or a graph of one node after "@".
 static const char *const models[] = {
     "AveragePool|x|y|kernel_shape=3 2|strides=2 2|pads=1 0 1 1|ceil_mode:1|count_include_pad:1",
     "MaxPool|x|y|kernel_shape=5 5|dilations=2 1|strides=2 3|auto_pad~SAME_LOWER",
@@ -33,6 +33,10 @@ static const char *const models[] = {
     "GroupNormalization|x vector vector|a|num_groups:2;LRN|a|y|size:3",
     "LayerNormalization|x scalar scalar|a b c|axis:1;LpNormalization|a|y|p:1|axis:1",
     "ReduceMean|x three|a|keepdims:0;ReduceMean|a two|y",
+    "Less|x scalar|a;Where|a x scalar|b;Pow|b three|c;PRelu|c scalar|d;Cast|d|y|to:9",
+    "If|one|a|then_branch@Relu,x,b|else_branch@Neg,scalar,b;Add|x a|y",
+    "MaxPool|other|a|kernel_shape=2 2|strides=2 2;Concat|x a|y|axis:1",
+    "Shape|other|a;Resize|x - - a|b;Add|b other|y",
     "Constant||a|value_ints=1;ReduceProd|x a|y|keepdims:1|noop_with_empty_axes:1",
 };
 
@@ -69,14 +73,29 @@ static StringList split(Context *context, const char *text, const char *separato
     return parts;
 }
 
+static void add_branch(OnnxWriter *writer, const char *name, const char *text) {
+    Context *context = writer->context;
+    StringList parts = split(context, text, ",");
+    OnnxWriter *inner = writer_begin(context, writer->opset, "");
+    writer_node(inner, parts.items[0], parts.items[1], parts.items[2]);
+    inner->outputs.items[0]->name = (char *)parts.items[2];
+    writer_int(writer, name, 0);
+    const Onnx__NodeProto *node = writer->nodes.items[writer->nodes.count - 1];
+    Onnx__AttributeProto *attribute = node->attribute[node->n_attribute - 1];
+    attribute->type = ONNX_ATTRIBUTE(GRAPH);
+    attribute->g = onnx_unpack(context, file_read(context, writer_save(inner), NOWHERE))->graph;
+}
+
 static void add_node(OnnxWriter *writer, const char *text) {
     StringList parts = split(writer->context, text, "|");
     writer_node(writer, parts.items[0], parts.items[1], parts.items[2]);
     for (int i = 3; i < parts.count; i++) {
-        StringList attribute = split(writer->context, parts.items[i], "=:~");
+        StringList attribute = split(writer->context, parts.items[i], "=:~@");
         char sign = parts.items[i][strlen(attribute.items[0])];
         if (sign == ':')
             writer_int(writer, attribute.items[0], (int)strtol(attribute.items[1], NULL, 10));
+        else if (sign == '@')
+            add_branch(writer, attribute.items[0], attribute.items[1]);
         else
             (sign == '=' ? writer_ints : writer_string)(writer, attribute.items[0], attribute.items[1]);
     }
@@ -87,6 +106,8 @@ static void add_model(const Workspace *workspace, const char *text) {
     for (int i = 0; i < COUNT_OF(shapes); i++) {
         Context *context = context_child(workspace->context);
         OnnxWriter *writer = writer_begin(context, 21, shapes[i]);
+        if (strstr(text, "other"))
+            writer_input(writer, "other", shapes[0]);
         for (int k = 0; k < COUNT_OF(constants); k++) {
             if (strstr(text, constants[k].name) && constants[k].shape)
                 writer_floats(writer, constants[k].name, constants[k].shape, constants[k].values);
