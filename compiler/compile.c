@@ -291,8 +291,7 @@ static void read_kept_schedule(Context *context, void *argument) {
 
 // Of the latest failure, without its place, its advice and its quoted line.
 static const char *first_sentence(Context *context) {
-    const char *mark = strstr(context_error(context), "error: "), *cause = mark ? mark + strlen("error: ") : "";
-    char *sentence = arena_printf(context, "%.*s", (int)strcspn(cause, "\n"), cause), *stop = strstr(sentence, ". ");
+    char *sentence = context_cause(context), *stop = strstr(sentence, ". ");
     if (stop)
         *stop = 0;
     return sentence;

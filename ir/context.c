@@ -130,6 +130,12 @@ const char *context_error(const Context *context) {
     return context->failure->message;
 }
 
+char *context_cause(Context *context) {
+    const char *message = context_error(context), *label = strstr(message, LABEL);
+    const char *cause = label ? label + strlen(LABEL) : message;
+    return arena_printf(context, "%.*s", (int)strcspn(cause, "\n"), cause);
+}
+
 static void say_list(Failure *failure, const char *format, va_list arguments) {
     size_t room = sizeof failure->message - failure->length;
     int length = vsnprintf(failure->message + failure->length, room, format, arguments);

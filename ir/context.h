@@ -50,6 +50,8 @@ bool context_try(Context *context, void (*job)(Context *, void *), void *argumen
 void context_reading(Context *context, const char *file, void (*job)(Context *, void *), void *argument);
 // The latest failure, as "file:line:column: error: cause", without a final newline.
 const char *context_error(const Context *context);
+// A copy of the cause alone, up to the end of its first line.
+char *context_cause(Context *context);
 _Noreturn void fail(Context *context, Location where, const char *format, ...) PRINTF_LIKE(3, 4);
 // Passes on the failure that context_try() has just reported.
 _Noreturn void fail_again(Context *context);

@@ -26,6 +26,7 @@ command_sanitize() {
     echo leak:libLLVM >build/sanitize/leaks
     export LSAN_OPTIONS="suppressions='$root/build/sanitize/leaks':print_suppressions=0"
     export VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING=1
+    export KILN_SEEDS=${KILN_SEEDS:-0:25} # simulating kernels is slow with the checks
     # The sanitizer calls dlopen() for the loader, so only the program's own old-style search path finds the layers.
     CFLAGS="$sanitizer_flags -Wl,--disable-new-dtags" build/sanitize/dev test "$@"
 }

@@ -177,16 +177,6 @@ static const Json *expect(const Json *value, JsonKind kind) {
     return value;
 }
 
-static int find_word(const char *words, const char *word) {
-    for (int index = 0; *words; index++) {
-        size_t length = strcspn(words, " ");
-        if (strncmp(words, word, length) == 0 && !word[length])
-            return index;
-        words += length + (words[length] == ' ');
-    }
-    return -1;
-}
-
 // The closest of `words`, as the end of a message. All are listed if none is close, or if `lists_all`.
 static const char *alternatives(Context *context, const char *words, const char *word, bool lists_all) {
     Spelling spelling = {word};
@@ -208,7 +198,7 @@ void json_allow_keys(const Json *value, const char *keys) {
     expect(value, JSON_OBJECT);
     for (int i = 0; i < value->count; i++) {
         const Json *member = &value->items[i];
-        if (find_word(keys, member->key) < 0)
+        if (!text_has_word(keys, member->key))
             fail(value->context, member->key_where, "unknown key '%s'%s", member->key,
                  alternatives(value->context, keys, member->key, false));
     }
@@ -268,7 +258,8 @@ int json_int(const Json *value, int low, int high) {
 }
 
 int json_choice(const Json *value, const char *words) {
-    int index = find_word(words, json_string(value));
+    const char *word = json_string(value);
+    int index = text_find_word(words, word, strlen(word));
     if (index < 0)
         fail(value->context, value->where, "%s cannot be '%s'%s", subject(value), value->text,
              alternatives(value->context, words, value->text, true));

@@ -44,13 +44,9 @@ int onnx_choice(Importer *importer, const char *name, const char *choices) {
     const Onnx__AttributeProto *attribute = onnx_attribute(importer, name, ONNX_ATTRIBUTE(STRING));
     if (!attribute || !attribute->s.len)
         return 0;
-    const char *choice = choices;
-    for (int index = 0; *choice; index++) {
-        size_t length = strcspn(choice, " ");
-        if (length == attribute->s.len && memcmp(choice, attribute->s.data, length) == 0)
-            return index;
-        choice += length + (choice[length] == ' ');
-    }
+    int index = text_find_word(choices, (const char *)attribute->s.data, attribute->s.len);
+    if (index >= 0)
+        return index;
     REFUSE(importer, "%s '%.*s' is not supported (only: %s)", name, attribute->s.len < 64 ? (int)attribute->s.len : 64,
            (const char *)attribute->s.data, choices);
 }

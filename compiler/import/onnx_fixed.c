@@ -8,7 +8,8 @@ enum {
     LEAST_TELLING_CUT = 4,  // fewer pixels are a border
 };
 
-void onnx_fix_size(Importer *importer, const char *cause) {
+// Holds the model to its declared size. `cause` says what the node in hand does.
+static void fix_size(Importer *importer, const char *cause) {
     Graph *graph = importer->graph;
     for (Base base = BASE_RENDER; base <= BASE_DISPLAY; base++)
         graph_fix_size(
@@ -59,8 +60,8 @@ static void check_factors(Importer *importer, const Value *factors, const Value 
             is_side(importer, &(Grid){BASE_DISPLAY}, magnitude, tolerance) ||
             (onnx_spans(&other->shape) ? is_side(importer, &other->shape.grid, magnitude, tolerance)
                                        : is_area(importer, magnitude, tolerance)))
-            onnx_fix_size(importer, arena_printf(importer->context,
-                                                 "has the number %g, which seems to come from that size", factor));
+            fix_size(importer,
+                     arena_printf(importer->context, "has the number %g, which seems to come from that size", factor));
     }
 }
 
@@ -71,16 +72,15 @@ void onnx_check_factors(Importer *importer) {
 
 void onnx_check_cut(Importer *importer, int pixels, int side) {
     if (side && pixels >= LEAST_TELLING_CUT && pixels >= side / 4)
-        onnx_fix_size(importer,
-                      arena_printf(importer->context, "cuts off %d of %d pixels, which may be a share of the image",
-                                   pixels, side));
+        fix_size(importer, arena_printf(importer->context,
+                                        "cuts off %d of %d pixels, which may be a share of the image", pixels, side));
 }
 
 // Weights can hold a scale too, so only a grid that the host made is known to be right at other sizes.
 void onnx_check_sample_grid(Importer *importer, const Value *grid) {
     for (int i = 0; i < grid->count; i++)
         if (grid->elements[i].stage < 0 || grid->elements[i].stage >= importer->first_node_stage)
-            onnx_fix_size(importer, "samples at positions that were computed for that size");
+            fix_size(importer, "samples at positions that were computed for that size");
 }
 
 // The plane through the numbers that start at `first`: returns false unless they all lie in it. By image axis.
@@ -134,6 +134,6 @@ Value *onnx_ramps(Importer *importer, const Value *value, const Shape *shape, co
                    value->name, onnx_describe(importer, &value->shape));
         elements[i] = plane_element(importer, first->number, slopes);
     }
-    onnx_fix_size(importer, "has pixel coordinates for that size");
+    fix_size(importer, "has pixel coordinates for that size");
     return result;
 }

@@ -301,10 +301,8 @@ int onnx_fit_extent(Importer *importer, int formula, Grid *grid);
 
 // onnx_fixed.c: numbers that a fixed-size export computed from its size. These do nothing in other exports.
 
-// Holds the model to its declared size. `cause` says what the node in hand does.
-void onnx_fix_size(Importer *importer, const char *cause);
-// Each holds the model to that size if it finds such a number: in the two inputs of the node in hand, in the pixels
-// that a slice cuts from one end of a declared side, or in the grid of a GridSample.
+// Each holds the model to its declared size if it finds such a number: in the two inputs of the node in hand, in the
+// pixels that a slice cuts from one end of a declared side, or in the grid of a GridSample.
 void onnx_check_factors(Importer *importer);
 void onnx_check_cut(Importer *importer, int pixels, int side);
 void onnx_check_sample_grid(Importer *importer, const Value *grid);

@@ -176,14 +176,6 @@ static void read_kernels(Context *context, void *argument) {
     }
 }
 
-// The latest error, without its place or the line that it quotes.
-static const char *last_cause(Context *context) {
-    static const char label[] = "error: ";
-    const char *message = context_error(context), *found = strstr(message, label);
-    const char *cause = found ? found + strlen(label) : message;
-    return arena_printf(context, "%.*s", (int)strcspn(cause, "\n"), cause);
-}
-
 Schedule *schedule_read(Context *context, const Dataflow *flow, const char *path) {
     ScheduleFile file = schedule_open(context, path);
     Dataflow *sized = COPY(context, Dataflow, flow, 1);
@@ -209,7 +201,7 @@ Schedule *schedule_read(Context *context, const Dataflow *flow, const char *path
             context,
             "%s: warning: the model's layers or their precision have changed, so %d of these %d kernels no longer fit "
             "and were chosen afresh (%s)",
-            path, listed - schedule->kernels.count, listed, last_cause(context));
+            path, listed - schedule->kernels.count, listed, context_cause(context));
         schedule->tuning.ms = 0;
     }
     if (schedule->warning || !schedule->kernels.count)

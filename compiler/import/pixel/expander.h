@@ -139,8 +139,6 @@ int type_scalars(Type type);
 // The caller fills `*nodes`.
 Value value_create(Expander *expander, Type type, int **nodes);
 Value value_scalar(Expander *expander, int node);
-// Component i of a vector; a scalar stands for every component.
-int value_component(Value value, int i);
 bool node_constant(const Expander *expander, int node, Scalar *constant);
 // Fails unless the value is a constant int or int vector.
 int value_constant_int(Expander *expander, Value value, int component, Location where);

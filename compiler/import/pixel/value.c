@@ -53,7 +53,8 @@ Value value_scalar(Expander *expander, int node) {
     return value;
 }
 
-int value_component(Value value, int i) {
+// Component i of a vector; a scalar stands for every component.
+static int value_component(Value value, int i) {
     return value.nodes[type_scalars(value.type) == 1 ? 0 : i];
 }
 
