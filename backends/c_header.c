@@ -252,7 +252,7 @@ static void print_opening(Header *header, const kiln_plan *plan) {
     Context *context = header->context;
     const char *prefix = header->prefix;
     Text *text = header->text;
-    text_printf(text, "// The model %s, compiled by Kiln. Do not edit.\n",
+    text_printf(text, "// The model %s, " C_HEADER_MARK ". Do not edit.\n",
                 string_literal(context, header->graph->name));
     if (header->graph->note)
         text_printf(text, "// %s\n", string_literal(context, header->graph->note));

@@ -6,6 +6,8 @@
 #include "ir/graph.h"
 #include "runtime/kiln_plan.h"
 
+#define C_HEADER_MARK "compiled by Kiln" // in the first line of every header
+
 typedef enum {
     HEADER_VULKAN, // with SPIR-V, for runtime/kiln_runtime.h
     HEADER_NEUTRAL // for any API: it needs only runtime/kiln_plan.h

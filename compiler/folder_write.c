@@ -28,6 +28,19 @@ static void remove_stale_file(Context *context, const char *folder, const char *
         *slash = 0;
 }
 
+// The headers go beside the user's own files, where upscale.json may well meet a hand-written upscale.h.
+static void spare_foreign_header(Context *context, const char *folder, const char *name, StringList earlier) {
+    if (strchr(name, '/') || !path_has_extension(name, ".h"))
+        return;
+    for (int i = 0; i < earlier.count; i++)
+        if (strcmp(earlier.items[i], name) == 0)
+            return;
+    const char *path = arena_printf(context, "%s/%s", folder, name);
+    if (!path_is_folder(path) && file_size(path) && !strstr(file_read(context, path, NOWHERE).data, C_HEADER_MARK))
+        fail(context, (Location){path},
+             "the model's header would replace this file, which Kiln did not write; move it, or choose another folder");
+}
+
 typedef struct {
     const char *folder;
     FileList files;
@@ -68,6 +81,8 @@ static void write_folder(Context *context, void *argument) {
     context_try(context, read_earlier_files, &earlier);
     earlier.path = unfinished.path;
     context_try(context, read_earlier_files, &earlier);
+    for (int i = 0; i < files.count; i++)
+        spare_foreign_header(context, folder, files.items[i].path, earlier.files);
 
     replace_files(context, placed, files.count, manifest_sibling(context, manifest.path, "drafts"), unfinished);
     for (int i = 0; i < earlier.files.count; i++)

@@ -257,6 +257,17 @@ static void a_limit_on_file_size_is_an_error(void **state) {
     succeed(&project, "diff -r before out");
 }
 
+static void a_header_that_kiln_did_not_write_is_spared(void **state) {
+    Project project = create_project(*state, "art");
+    Outcome outcome = assert_exit(shell(&project, "mkdir out; echo 'int mine;' >out/net.h; " COMPILE), 2);
+    assert_contains(outcome.err, "out/net.h: error: the model's header would replace this file");
+    assert_string_equal(succeed(&project, "ls out; cat out/net.h"), "net.h\nint mine;\n");
+    // A build system's empty placeholder, a header that has lost its manifest, and a damaged one that has not.
+    succeed(&project, ": >out/net.h; " COMPILE "; cp -r out before\n"
+                      "rm out/net.kiln.json; " COMPILE "--no-fuse\n"
+                      "echo damaged >out/net.h; " COMPILE "; diff -r before out");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(make_and_ninja_rebuild_for_every_file_whatever_its_name),
@@ -268,6 +279,7 @@ int main(void) {
         CONTEXT_TEST(a_kill_while_renaming_is_noticed_and_repaired),
         CONTEXT_TEST(compiles_at_once_take_turns),
         CONTEXT_TEST(a_limit_on_file_size_is_an_error),
+        CONTEXT_TEST(a_header_that_kiln_did_not_write_is_spared),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
