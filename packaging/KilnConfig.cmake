@@ -28,7 +28,8 @@ if(NOT TARGET Kiln::kiln)
 
   if(CMAKE_CROSSCOMPILING)
     enable_language(C)
-    file(GLOB Kiln_RUNTIME_SOURCES "${Kiln_PREFIX}/share/kiln/runtime/*.c")
+    string(REGEX REPLACE "[][*?]" "[\\0]" Kiln_PREFIX_PATTERN "${Kiln_PREFIX}")
+    file(GLOB Kiln_RUNTIME_SOURCES "${Kiln_PREFIX_PATTERN}/share/kiln/runtime/*.c")
     add_library(kiln_runtime STATIC EXCLUDE_FROM_ALL ${Kiln_RUNTIME_SOURCES})
     target_compile_features(kiln_runtime PRIVATE c_std_11)
     target_include_directories(kiln_runtime
@@ -43,12 +44,23 @@ if(NOT TARGET Kiln::kiln)
   endif()
 endif()
 
+# Sets `quoted` to the word as Kiln's shell must be given it: cmd.exe on Windows, and sh elsewhere.
+function(kiln_quote word)
+  if(CMAKE_HOST_WIN32)
+    set(quoted "\"${word}\"" PARENT_SCOPE)
+  else()
+    string(REPLACE "'" "'\\''" word "${word}")
+    set(quoted "'${word}'" PARENT_SCOPE)
+  endif()
+endfunction()
+
 # Appends --dxc and --metal to `arguments`, for the targets that have a compiler here.
 function(kiln_find_shader_compilers targets)
   if("hlsl" IN_LIST targets)
     find_program(KILN_DXC dxc HINTS ENV VULKAN_SDK PATH_SUFFIXES bin DOC "Compiles Kiln's HLSL; OFF for none")
     if(KILN_DXC)
-      list(APPEND arguments --dxc "\"${KILN_DXC}\"")
+      kiln_quote("${KILN_DXC}")
+      list(APPEND arguments --dxc "${quoted}")
       list(APPEND programs "${KILN_DXC}")
     endif()
   endif()
@@ -60,7 +72,10 @@ function(kiln_find_shader_compilers targets)
       execute_process(COMMAND "${KILN_XCRUN}" -sdk "${KILN_METAL_SDK}" metal --version
         RESULT_VARIABLE missing OUTPUT_QUIET ERROR_QUIET)
       if(NOT missing)
-        list(APPEND arguments --metal "\"${KILN_XCRUN}\" -sdk ${KILN_METAL_SDK} metal")
+        kiln_quote("${KILN_XCRUN}")
+        set(xcrun "${quoted}")
+        kiln_quote("${KILN_METAL_SDK}") # a name or a path
+        list(APPEND arguments --metal "${xcrun} -sdk ${quoted} metal")
       endif()
     endif()
   endif()
@@ -120,7 +135,16 @@ function(kiln_add_model target)
   # Kiln leaves unchanged files alone, so for Make only a stamp can say that the command has run.
   set(stamp "${CMAKE_CURRENT_BINARY_DIR}/kiln/${target}.stamp")
   file(MAKE_DIRECTORY "${folder}")
-  add_custom_command(OUTPUT "${stamp}" BYPRODUCTS ${products}
+  if(CMAKE_GENERATOR MATCHES "Makefiles")
+    # Make does not miss a byproduct that has been deleted. It does miss an input, whose rule may do nothing.
+    foreach(product IN LISTS products)
+      add_custom_command(OUTPUT "${product}" COMMAND "${CMAKE_COMMAND}" -E true COMMENT "")
+    endforeach()
+    set(role DEPENDS)
+  else()
+    set(role BYPRODUCTS)
+  endif()
+  add_custom_command(OUTPUT "${stamp}" ${role} ${products}
     COMMAND Kiln::kiln compile "${model}" -o "${folder}" ${arguments} ${arg_OPTIONS}
       --quiet --depfile "${stamp}.d" --depfile-target "${stamp}"
     COMMAND "${CMAKE_COMMAND}" -E touch "${stamp}"

@@ -79,6 +79,15 @@ copy_tree() {
     (cd "$1" && find . -type f ! -path '*/__pycache__/*' "${@:3}" -exec cp --parents -t "$2" {} +)
 }
 
+# add_manual FOLDER: links to sources lead to the installed copies, and become plain text where there is none.
+add_manual() {
+    copy_tree docs "$1/docs"
+    cp README.md CHANGELOG.md LICENSE "$1"
+    sed -Ei 's#\]\(((\.\./)?)compiler/kiln\.h#](\1../../../include/kiln/kiln.h#g
+        s#\[([^][]*)\]\((\.\./)?((ir|compiler|backends|cli|tests|scripts)/|examples/renderer|models/train)[^)]*\)#\1#g
+        s#\]\(((\.\./)?)(examples|models|runtime)/#](\1../../kiln/\3/#g' "$1"/*.md "$1"/docs/*.md
+}
+
 # stage_installation: makes $scratch, which goes when the shell does, and puts all that is installed in $stage there.
 stage_installation() {
     shopt -s inherit_errexit
@@ -104,8 +113,7 @@ stage_installation() {
     copy_tree runtime "$stage/share/kiln/runtime"
     cp LICENSE "$stage/share/kiln/runtime"
     copy_tree examples "$stage/share/kiln/examples" ! -path './renderer/*' ! -path '*/build/*' ! -name prefix.ninja
-    copy_tree docs "$stage/share/doc/kiln/docs"
-    cp README.md CHANGELOG.md LICENSE "$stage/share/doc/kiln"
+    add_manual "$stage/share/doc/kiln"
     add_libraries "$stage"
     chmod -R u+w,go=rX "$stage"
 }

@@ -37,7 +37,10 @@ the_archive_works() {
     tar -xf "$("$root/dev" package -o .)"
     mv kiln-*/ "$from_archive"
     use_installation "$from_archive" 'Unix Makefiles'
-    local library
+    local library link
+    grep -ohE '\]\(\.\./[^)#]+' "$from_archive"/share/doc/kiln/docs/*.md | while read -r link; do
+        ls -d "$from_archive/share/doc/kiln/docs/${link#??}"
+    done
     for library in "$from_archive"/lib/kiln/{,vulkan/}lib*; do
         grep "^${library##*/}: " "$from_archive/share/doc/kiln/licences/README"
     done
@@ -82,7 +85,8 @@ rebuilds() {
 
 write_game() {
     local name
-    mkdir -p 'my art' tools
+    local tools="Jo's \$tools"
+    mkdir -p 'my art' "$tools"
     cp "$root/tests/package/CMakeLists.txt" .
     for name in first second; do
         echo '{"version": 1, "weights": "'"$name"'.bin", "inputs": [{"name": "in", "channels": 1}],
@@ -94,13 +98,13 @@ write_game() {
     printf '#include "second.plans.h"\nconst kiln_plan *second() { return second_plans[0]; }\n' >second.cpp
     printf '#include "kiln.h"\nvoid *editor(void) { return kiln_compile(0); }\n' >editor.c
     # Stand-ins, which copy the source.
-    cat >tools/dxc <<'END'
+    cat >"$tools/dxc" <<'END'
 #!/usr/bin/env bash
 [[ ${*: -1} == --version ]] || cp "${@: -1}" "${@: -2:1}"
 END
-    chmod +x tools/dxc
-    cp tools/dxc tools/xcrun
-    PATH=$PWD/tools:$PATH
+    chmod +x "$tools/dxc"
+    cp "$tools/dxc" "$tools/xcrun"
+    PATH=$PWD/$tools:$PATH
     vulkan=-isystem\ $from_clone/lib/kiln/vulkan/include
 }
 
@@ -120,6 +124,9 @@ only_what_depends_on_the_weights_is_rebuilt() {
         rebuilds first first.c
         set_weight second '\x3e'
         rebuilds second # its weights are external
+        rm -r build/kiln/first
+        rebuilds first first.c
+        rebuilds
         mv 'my art/first.bin' 'my art/renamed.bin'
         sed -i s/first.bin/renamed.bin/ 'my art/first.json'
         rebuilds first
@@ -145,7 +152,8 @@ END
 
 a_cross_build_compiles_the_runtime() {
     write_game
-    cmake -B build -G Ninja -DCMAKE_PREFIX_PATH="$from_archive" -DCMAKE_C_FLAGS="$vulkan" -DCMAKE_SYSTEM_NAME=Windows \
+    cp -R "$from_archive" 'kiln [1]'
+    cmake -B build -G Ninja -DKiln_DIR="$PWD/kiln [1]/lib/cmake/Kiln" -DCMAKE_C_FLAGS="$vulkan" -DCMAKE_SYSTEM_NAME=Windows \
         -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc -DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++ -DKILN_DXC=OFF
     cmake --build build
     ls build/libgame.dll
