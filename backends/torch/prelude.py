@@ -26,7 +26,10 @@ Steps = Sequence[tuple[int, int, int]]
 
 def guarded(function: Callable[..., Tensor], *operands: Any) -> Tensor:
     """`function` of the operands. Where its gradient is NaN or infinite, as that of sqrt is at zero, it is zero."""
-    shape = torch.broadcast_shapes(*(operand.shape for operand in operands if isinstance(operand, Tensor)))
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    if not any(tensor.requires_grad for tensor in tensors):
+        return function(*operands)
+    shape = torch.broadcast_tensors(*tensors)[0].shape
 
     def guard(operand: Any) -> Any:
         if isinstance(operand, Tensor) and operand.requires_grad:

@@ -146,12 +146,14 @@ class Clips:
         if turn == self.turn:
             return
         self.turn, self.held = turn, []
-        windows, taken = self.windows(), math.ceil(self.count / CROPS_OF_A_WINDOW)
+        windows = self.windows()
+        crops = max(CROPS_OF_A_WINDOW, math.ceil(self.count / len(windows)))  # rather than decode a window twice
+        taken = math.ceil(self.count / crops)
         for i in range(taken):
             lap, position = divmod((turn * self.processes + self.rank) * taken + i, len(windows))
             capture, window = random.Random(f"order {self.seed} {lap}").sample(windows, len(windows))[position]
             chance = random.Random(f"crops {self.seed} {lap} {position}")
-            places = [(chance.random(), chance.random()) for _ in range(CROPS_OF_A_WINDOW)]
+            places = [(chance.random(), chance.random()) for _ in range(crops)]
             places = places[: self.count - len(self.held)]
             cropped = [[crop(frame, self.side, place) for place in places] for frame in capture.frames(window)]
             self.held += map(list, zip(*cropped, strict=True))

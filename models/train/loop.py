@@ -31,9 +31,10 @@ from .compiler import (
 )
 from .data import SHORTEST_SEQUENCE, Capture, Clips, Survey, Tensors, members
 from .losses import TERMS, Losses
+from .optimizer import Soap
 from .team import Team
 
-CHECKPOINT, CHECKPOINT_VERSION = "checkpoint.pt", 1
+CHECKPOINT, CHECKPOINT_VERSION = "checkpoint.pt", 2
 WARM_UP_STEPS = 50
 LARGEST_GRADIENT = 1.0
 LARGEST_CEILING = 65504.0
@@ -103,11 +104,12 @@ class Run:
             self.model = compile_module(scratch / "model.json", scratch / "derived")
         self.losses = Losses(training[0].linear, training[0].white, ceiling, options.history, options.sharpness)
         self.model.to(team.device)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), betas=(0.9, 0.99))
+        self.optimizer = Soap(self.model.parameters())
         self.log: curves.Log = []  # a row for each step
         if checkpoint:
             self.model.load_state_dict(checkpoint["weights"])
-            self.optimizer.load_state_dict(checkpoint["optimizer"])
+            if checkpoint["version"] > 1:  # the first held the state of another optimiser
+                self.optimizer.load_state_dict(checkpoint["optimizer"])
             self.log = checkpoint["log"]
             self.say(f"resuming at step {self.step}")
         count = sum(tensor.numel() for tensor in self.model.parameters())
@@ -153,7 +155,7 @@ class Run:
             version, identity = checkpoint["version"], checkpoint["identity"]
         except (RuntimeError, EOFError, LookupError, ValueError, TypeError, pickle.UnpicklingError) as error:
             raise TrainingError(f"{path}: error: it is damaged, or is not a checkpoint") from error
-        if version != CHECKPOINT_VERSION or identity != self.identity:
+        if version not in (1, CHECKPOINT_VERSION) or identity != self.identity:
             raise TrainingError(f"{path}: error: it is of another model or another Kiln; choose another folder with -o")
         return checkpoint
 
@@ -178,8 +180,7 @@ class Run:
         self.team.average([*(tensor.grad for tensor in weights), *self.model.buffers(), terms])
         if not (torch.nn.utils.clip_grad_norm_(weights, LARGEST_GRADIENT) + terms.sum()).isfinite():
             raise TrainingError(f"step {self.step + 1} gave NaN or infinity; try a lower --rate")
-        self.optimizer.param_groups[0]["lr"] = learning_rate(self.step, self.options.steps, self.options.rate)
-        self.optimizer.step()
+        self.optimizer.advance(learning_rate(self.step, self.options.steps, self.options.rate))
 
     def train_sequence(self, bar: Any) -> None:
         """From a reset. The state runs through all of it, and gradients through each step's frames."""
@@ -248,6 +249,7 @@ class Run:
 
 def train(options: Namespace) -> None:
     deadline = math.inf if options.minutes is None else time.monotonic() + 60 * options.minutes
+    torch.set_flush_denormal(True)  # they are slow, and gradients that fade through a history end up as them
     team = Team(options.cpu)
     with tempfile.TemporaryDirectory() as scratch:
         run = Run(options, team, Path(scratch))

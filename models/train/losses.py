@@ -10,7 +10,7 @@ from .data import MOTION, Tensors, exposed, has_motion
 
 GAMMA = 2.2
 TOE = 1e-3  # keeps the gamma curve's slope finite at black
-HUBER_DELTA = 0.05
+HUBER_DELTA = 0.2
 LUMA_WEIGHT = 4.0
 DISOCCLUSION = 0.1  # a change in the target's luma that motion does not explain
 

@@ -19,7 +19,7 @@ program=${0##*/}
 if [[ $program == dev && ${1:-} =~ ^(kiln|renderer)$ ]]; then program=$1 && shift; fi
 arguments=("$@")
 case $program in
-dev) HOME=$KILN_HOME exec "$KILN_ROOT/dev" "$@" ;;
+dev) with --steps 4 && HOME=$KILN_HOME exec "$KILN_ROOT/dev" "${arguments[@]}" ;;
 python) exec "$KILN_ROOT/.deps/reference/bin/python" "$@" ;;
 renderer) always --display 64x36 && with --size 32x18 && always --frames 4 ;;
 kiln)
