@@ -19,8 +19,8 @@ static const char *text_of(Context *context, const char *path) {
 
 static void the_upscaler_keeps_its_library_calls(void **state) {
     const char *expanded = expand_and_compare(*state, "models/upscaler.json");
-    assert_contains(text_of(*state, expanded), "\"function\": \"upscaler_warp\"");
-    assert_contains(text_of(*state, path_beside(*state, expanded, "upscaler.px")), "vec5 upscaler_warp(");
+    assert_contains(text_of(*state, expanded), "\"function\": \"guided_warp_exposed\"");
+    assert_contains(text_of(*state, path_beside(*state, expanded, "upscaler.px")), "vec4 upscaler_exposed_history(");
     expand_and_compare(*state, expanded); // now as plain model JSON
 }
 

@@ -130,11 +130,11 @@ static void running_pipelines_take_other_weights(void **state) {
 }
 
 static void the_upscaler_keeps_its_shaders(void **state) {
-    Bytes text = file_read(*state, "models/upscaler.json", NOWHERE);
+    Bytes text = file_read(*state, "models/upscaler-plain.json", NOWHERE);
     char *reseeded = arena_printf(*state, "%s", text.data);
     strstr(reseeded, "\"seed\": 1")[strlen("\"seed\": ")] = '2';
-    const char *model = write_text(*state, temporary_folder(*state), "upscaler.json", reseeded);
-    const char *shipped = ship(*state, "models/upscaler.json", "fp16", "spirv");
+    const char *model = write_text(*state, temporary_folder(*state), "upscaler-plain.json", reseeded);
+    const char *shipped = ship(*state, "models/upscaler-plain.json", "fp16", "spirv");
     const char *updated = update(*state, model, shipped, "spirv");
     assert_only_weights_differ(*state, shipped, updated);
     assert_shipped_shaders_run_it(*state, shipped, updated, model);

@@ -236,6 +236,27 @@ static void accumulation_follows_motion(void **state) {
     assert_below(psnr_at(scores(&moving, "taa", "--set=motion_scale=-1,-1"), 11) + 1, followed);
 }
 
+// On the interpreter, which is quicker than compiling at these sizes.
+static double mean_score(const Capture *capture, const char *model, const char *measure) {
+    return json_float(json_get(scores(capture, model, "--device=cpu"), measure));
+}
+
+// Weights go stale silently if the pixel code around them changes. No model was trained on this scene, and at
+// this size most of its detail is finer than a pixel, so the leads are smaller than in `./dev scores`.
+static void the_trained_models_beat_their_baselines(void **state) {
+    for (int i = 0; i < 2; i++) {
+        Capture capture = CAPTURE(*state, "--seed=5", "--frames=10", "--display=128x72", "--target-samples=8",
+                                  i ? "--moving=both" : "--moving=nothing");
+        assert_below(mean_score(&capture, "taa", "psnr"), mean_score(&capture, "upscaler", "psnr"));
+        assert_below(mean_score(&capture, "upscaler", "flicker"), mean_score(&capture, "taa", "flicker"));
+    }
+    Capture quarter = CAPTURE(*state, "--seed=5", "--frames=1", "--size=96x54", "--jitter=0", "--target-samples=8");
+    assert_below(mean_score(&quarter, "bilinear", "psnr") + 2, mean_score(&quarter, "hnet-fast", "psnr"));
+    Capture noisy = CAPTURE(*state, "--seed=5", "--frames=3", "--display=128x72", "--path-trace", "--jitter=0",
+                            "--moving=nothing", "--target-samples=64");
+    assert_below(2.5 * mean_score(&noisy, "denoiser", "mse"), mean_score(&noisy, "bilinear", "mse"));
+}
+
 // Whether anything moves within `reach` render pixels.
 static bool moves_near(const Tensor *motion, int x, int y, int reach) {
     bool moves = false;
@@ -245,12 +266,10 @@ static bool moves_near(const Tensor *motion, int x, int y, int reach) {
     return moves;
 }
 
-static void moving_objects_leave_no_trail(void **state) {
-    Capture capture = CAPTURE(*state, "--seed=5", "--frames=10", "--display=192x108", "--moving=objects", "--speed=6",
-                              "--target-samples=4");
-    const char *last = path_beside(*state, capture.manifest, "last.exr");
-    assert_exit(RUN_KILN(*state, "run", "models/taa.json", capture.manifest, "-o", last), 0);
-    const Tensor *result = read_tensor(*state, last), *now = image(&capture, 9, "target");
+static void assert_no_trail(Capture capture, const char *model) {
+    const char *last = path_beside(capture.context, capture.manifest, "last.exr");
+    assert_exit(RUN_KILN(capture.context, "run", model, capture.manifest, "-o", last), 0);
+    const Tensor *result = read_tensor(capture.context, last), *now = image(&capture, 9, "target");
     const Tensor *before = image(&capture, 6, "target");
     const Tensor *moved = image(&capture, 6, "motion"), *moves = image(&capture, 9, "motion");
     // Where an object was three frames ago: the share of it that is left, by least squares.
@@ -267,6 +286,13 @@ static void moving_objects_leave_no_trail(void **state) {
     }
     assert_below(0.5, whole);
     assert_below(left / whole, 0.1); // with no defence, 0.95³ = 0.86
+}
+
+static void moving_objects_leave_no_trail(void **state) {
+    Capture capture = CAPTURE(*state, "--seed=5", "--frames=10", "--display=192x108", "--moving=objects", "--speed=6",
+                              "--target-samples=4");
+    assert_no_trail(capture, "models/taa.json");
+    assert_no_trail(capture, "models/upscaler.json");
 }
 
 // A face that turns into view has no history, though its motion leads to a place that passes the depth test.
@@ -311,6 +337,7 @@ int main(void) {
         CONTEXT_TEST(its_own_upscale_is_that_of_its_capture),
         CONTEXT_TEST(accumulation_converges_on_the_target),
         CONTEXT_TEST(accumulation_follows_motion),
+        CONTEXT_TEST(the_trained_models_beat_their_baselines),
         CONTEXT_TEST(moving_objects_leave_no_trail),
         CONTEXT_TEST(spinning_objects_keep_their_rims),
         CONTEXT_TEST(mistakes_leave_the_capture_alone),

@@ -2,6 +2,7 @@
 // tests/reference has the rest of the kernels, and the mathematics.
 #include "compiler/compile.h"
 #include "compiler/import/import.h"
+#include "ir/system.h"
 #include "tests/model_text.h"
 
 static const char *shipped(Context *context, const char *name) {
@@ -12,11 +13,13 @@ static void parameter_counts_are_the_published_ones(void **state) {
     static const struct {
         const char *name;
         int count;
-    } models[] = {{"upscaler", 3175},
-                  {"upscaler-complete", 3175},
+        bool seeded;
+    } models[] = {{"upscaler", 3357},
+                  {"upscaler-plain", 3175, true},
+                  {"upscaler-complete", 3357},
                   {"denoiser", 542748},
-                  {"hnet", 2274662},
-                  {"hnet-8x", 2800118},
+                  {"hnet", 2274662, true},
+                  {"hnet-8x", 2800118, true},
                   {"hnet-fast", 68108},
                   {"easu", 0},
                   {"easu-hdr", 0},
@@ -24,7 +27,7 @@ static void parameter_counts_are_the_published_ones(void **state) {
     for (int i = 0; i < COUNT_OF(models); i++) {
         const Graph *graph = import_model(*state, shipped(*state, models[i].name));
         assert_int_equal(graph->weight_count, models[i].count);
-        assert_int_equal(strstr(graph->note, "UNTRAINED") != NULL, models[i].count > 0);
+        assert_int_equal(strstr(graph->note, "UNTRAINED") != NULL, models[i].seeded);
     }
 }
 
@@ -131,7 +134,10 @@ static void accumulation_leaves_no_trail(void **state) {
 // Still stripes, whose neighbourhoods are too wide for the clamp to hide a stale history. The exposure is 1 until the
 // last frame.
 static const Tensor *expose_stripes(Context *context, const char *name, float last_exposure) {
-    const Graph *graph = import_model(context, shipped(context, name));
+    // Trained corrections depend on the exposure themselves, by some per cent. A seed's are faint.
+    const char *base = path_resolve(context, shipped(context, name));
+    const Graph *graph =
+        import_model_text(context, NULL, arena_printf(context, "{'base': '%s', 'weights': {'seed': 1}}", base));
     Interpreter *interpreter = interpreter_create(context, graph);
     FrameSize size = {{WIDTH, HEIGHT}, {WIDTH, HEIGHT}};
     Tensor *inputs = NEW(context, Tensor, graph->inputs.count);
@@ -153,7 +159,7 @@ static const Tensor *expose_stripes(Context *context, const char *name, float la
 }
 
 static void the_history_follows_the_exposure(void **state) {
-    static const char *const names[] = {"taa", "upscaler-complete"};
+    static const char *const names[] = {"taa", "upscaler", "upscaler-complete"};
     static const float exposures[] = {0.5f, 2};
     for (int i = 0; i < COUNT_OF(names); i++) {
         const Tensor *steady = expose_stripes(*state, names[i], 1);

@@ -2,7 +2,7 @@
 #include "compiler/import/import.h"
 #include "tests/model_text.h"
 
-enum { COLOR, DEPTH, MOTION };
+enum { COLOR, DEPTH, MOTION, HR_DEPTH };
 
 static const FrameSize frame_size = {{20, 12}, {34, 20}};
 
@@ -48,6 +48,7 @@ static void mistakes_are_named(void **state) {
         {"[8,8,8]", 3357, 3357, "", "needs 5 widths"},
         {"[8,8,8,8,8]", 3357, 3357, ", 'sharpn': true", "did you mean 'sharpen'?"},
         {"[8,8,8,8,8]", 3357, 3357, ", 'accumulation': {'max_alpha': 2}", "'max_alpha' must be from 0 to 1"},
+        {"[8,8,8,8,8]", 3175, 3175, ", 'guided': true", "'guided' needs the head with 4 outputs"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
         assert_import_fails(*state,
@@ -67,8 +68,8 @@ typedef struct {
 } Scene;
 
 // Grey and still.
-static Scene begin_scene(Context *context) {
-    Graph *graph = import_model(context, "models/upscaler.json");
+static Scene begin_scene(Context *context, const char *model) {
+    Graph *graph = import_model(context, model);
     Scene scene = {graph, interpreter_create(context, graph), random_inputs(graph, frame_size, 1)};
     fill(&scene.inputs[COLOR], 0.25f);
     fill(&scene.inputs[DEPTH], 0.5f);
@@ -86,7 +87,7 @@ static float run_frame(const Scene *scene, bool reset, int x) {
 }
 
 static void samples_accumulate_until_the_surface_changes(void **state) {
-    Scene scene = begin_scene(*state);
+    Scene scene = begin_scene(*state, "models/upscaler-plain.json");
     for (int frame = 1; frame <= 34; frame++)
         assert_true(run_frame(&scene, false, 17) == (float)min_int(frame, 32));
     fill(&scene.inputs[DEPTH], 0.3f);
@@ -99,7 +100,7 @@ static void samples_accumulate_until_the_surface_changes(void **state) {
 }
 
 static void the_untrained_picture_is_close_and_recovers_from_nan(void **state) {
-    Scene scene = begin_scene(*state);
+    Scene scene = begin_scene(*state, "models/upscaler-plain.json");
     assert_contains(scene.graph->note, "UNTRAINED");
     for (int frame = 0; frame < 3; frame++) {
         fill(&scene.inputs[COLOR], frame == 0 ? NAN : frame == 1 ? 60000 : 0.25f);
@@ -111,8 +112,27 @@ static void the_untrained_picture_is_close_and_recovers_from_nan(void **state) {
     }
 }
 
+// The renderer that it was trained on has depths near 1, few flat areas and no frames like the first.
+static void the_trained_picture_keeps_flat_colours_at_any_depth(void **state) {
+    const float depths[] = {0.01f, 0.5f, 0.99f, 1}, greys[] = {0.02f, 0.25f, 1};
+    for (int i = 0; i < COUNT_OF(depths) * COUNT_OF(greys); i++) {
+        Scene scene = begin_scene(*state, "models/upscaler.json");
+        float grey = greys[i % COUNT_OF(greys)];
+        for (int input = HR_DEPTH; input < scene.graph->inputs.count; input++)
+            fill(&scene.inputs[input], input == HR_DEPTH ? depths[i / COUNT_OF(greys)] : 0.5f);
+        fill(&scene.inputs[DEPTH], depths[i / COUNT_OF(greys)]);
+        for (int frame = 0; frame < 8; frame++) {
+            fill(&scene.inputs[COLOR], frame == 0 ? NAN : grey);
+            run_frame(&scene, false, 0);
+        }
+        for (int channel = 0; channel < 3; channel++)
+            assert_float_equal(tensor_row(interpreter_output(scene.interpreter, 0), channel, 10)[17], grey,
+                               0.005f + 0.05f * grey);
+    }
+}
+
 static void all_that_is_sampled_can_be_filtered_by_hardware(void **state) {
-    const Graph *graph = import_model(*state, "models/upscaler.json");
+    const Graph *graph = import_model(*state, "models/upscaler-plain.json");
     int samples = 0;
     for (int i = 0; i < graph->stages.count; i++) {
         const Stage *stage = graph_stage(graph, i);
@@ -132,6 +152,7 @@ int main(void) {
         CONTEXT_TEST(mistakes_are_named),
         CONTEXT_TEST(samples_accumulate_until_the_surface_changes),
         CONTEXT_TEST(the_untrained_picture_is_close_and_recovers_from_nan),
+        CONTEXT_TEST(the_trained_picture_keeps_flat_colours_at_any_depth),
         CONTEXT_TEST(all_that_is_sampled_can_be_filtered_by_hardware),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
 // Checks an upscaler description and writes out the model JSON that it stands for. The per-pixel code is in
-// models/lib/upscaler.px.
+// models/lib/upscaler.px and guided.px.
 #include "compiler/import/upscaler.h"
 
 #include "compiler/import/model.h"
@@ -13,7 +13,7 @@ static const char *const conv_names[CONV_COUNT] = {"encoder1", "encoder2", "bott
 
 typedef struct {
     Context *context;
-    bool depth_input, learned_blend, sharpen, reactive, changing_exposure;
+    bool depth_input, learned_blend, guided, sharpen, reactive, changing_exposure;
     int gbuffer_channels, weight_count;
     int inputs[CONV_COUNT], outputs[CONV_COUNT];
     const char *tonemap; // the arguments that select it: curve, peak and gamma
@@ -72,6 +72,14 @@ static void read_head(Upscaler *upscaler, const Json *arch) {
         fail(arch->context, params->where, "with 'out' 4, 'params' should be %d", learned);
 }
 
+static void read_guided(Upscaler *upscaler, const Json *description) {
+    upscaler->guided = json_bool_or(description, "guided", false);
+    if (upscaler->guided && (!upscaler->learned_blend || upscaler->gbuffer_channels != PACKED_GBUFFER_CHANNELS))
+        fail(upscaler->context, json_get(description, "guided")->where,
+             "'guided' needs the head with 4 outputs and the G-buffer of %d channels; set it to false for this 'arch'",
+             PACKED_GBUFFER_CHANNELS);
+}
+
 static void read_tonemap(Upscaler *upscaler, const Json *tonemap) {
     json_allow_keys(tonemap, "mode lmax gamma");
     int curve = json_choice(json_get(tonemap, "mode"), "bounded_reinhard logarithmic hlg"); // as in color.px
@@ -110,7 +118,7 @@ static void check_fixed_choices(const Json *description) {
 static Upscaler read_description(const Json *description) {
     json_int_or(description, "version", 1, 1, 1);
     json_allow_keys(description, "arch lr_net tonemap blend_space output_space history_clamp scene version note "
-                                 "base weights rendering sharpen reactive changing_exposure accumulation");
+                                 "base weights rendering guided sharpen reactive changing_exposure accumulation");
     const Json *arch = json_get(description, "arch");
     json_allow_keys(arch, "depth_input gbuffer_input gbuffer_channels lowpass_in highpass_in out hidden params");
     check_fixed_choices(description);
@@ -120,6 +128,7 @@ static Upscaler read_description(const Json *description) {
                          .history_clamp = json_bounded_or(description, "history_clamp", 0, 1000, 1.5f)};
     read_widths(&upscaler, arch);
     read_head(&upscaler, arch);
+    read_guided(&upscaler, description);
     read_tonemap(&upscaler, json_get(description, "tonemap"));
     read_accumulation(&upscaler, json_object(json_find(description, "accumulation")));
     return upscaler;
@@ -168,8 +177,13 @@ static void write_conv(Text *text, const Upscaler *upscaler, int conv, const cha
 }
 
 static void write_call(Text *text, const char *name, const char *function, const char *arguments, const char *rest) {
-    text_printf(text, "    {'name': '%s', 'type': 'pixel', 'function': 'upscaler_%s'%s,\n     'arguments': [%s]},\n",
-                name, function, rest, arguments);
+    text_printf(text, "    {'name': '%s', 'type': 'pixel', 'function': '%s'%s,\n     'arguments': [%s]},\n", name,
+                function, rest, arguments);
+}
+
+// One of the functions that upscaler.px and guided.px each have.
+static const char *own_function(const Upscaler *upscaler, const char *name) {
+    return arena_printf(upscaler->context, "%s_%s", upscaler->guided ? "guided" : "upscaler", name);
 }
 
 // Only float16 values are filtered by the hardware, so all that the display resolution samples has that format.
@@ -178,9 +192,11 @@ static void write_call(Text *text, const char *name, const char *function, const
 
 static void write_render_layers(Text *text, const Upscaler *upscaler) {
     Context *context = upscaler->context;
-    write_call(text, "encoded", "encode", arena_printf(context, "'color', 'exposure', %s", upscaler->tonemap), "");
+    write_call(text, "encoded", "upscaler_encode", arena_printf(context, "'color', 'exposure', %s", upscaler->tonemap),
+               "");
     if (upscaler->depth_input)
-        write_call(text, "network_input", "with_depth", "'encoded', 'depth', 'inverted_depth'", "");
+        write_call(text, "network_input", own_function(upscaler, "with_depth"), "'encoded', 'depth', 'inverted_depth'",
+                   "");
     for (int conv = ENCODER1; conv <= ENCODER2; conv++) {
         write_conv(text, upscaler, conv, "");
         text_printf(text, "    {'name': 'pool%d', 'type': 'pool', 'mode': 'mean'},\n", conv + 1);
@@ -192,37 +208,56 @@ static void write_render_layers(Text *text, const Upscaler *upscaler) {
                     level);
         write_conv(text, upscaler, level == 2 ? DECODER2 : DECODER1, level == 2 ? "" : FLOAT16);
     }
-    write_call(text, "bounds", upscaler->reactive ? "reactive_bounds" : "bounds",
+    write_call(text, "bounds", own_function(upscaler, upscaler->reactive ? "reactive_bounds" : "bounds"),
                arena_printf(context, "%s'encoded', 'depth', 'previous_depth', 'motion', 'motion_scale', %s, %s",
                             upscaler->reactive ? "'reactive', " : "", text_float(context, upscaler->history_clamp),
                             text_float(context, upscaler->depth_tolerance)),
                FLOAT16);
+    if (upscaler->guided)
+        write_call(text, "samples", "guided_samples", "'encoded', 'depth', 'inverted_depth'", FLOAT16);
 }
 
-static void write_display_layers(Text *text, const Upscaler *upscaler) {
-    Context *context = upscaler->context;
-    const char *warp = "'history', 'bounds', 'motion', 'motion_scale'";
+static void write_warp(Text *text, const Upscaler *upscaler) {
+    const char *warp = arena_printf(upscaler->context, "'history', 'bounds', 'motion', 'motion_scale'%s",
+                                    upscaler->guided ? ", 'samples', 'hr_depth', 'jitter', 'inverted_depth'" : "");
     if (upscaler->changing_exposure) {
-        write_call(text, "exposed", "exposure", "'exposure'", ", 'grid': 'unit'");
-        warp = arena_printf(context, "%s, 'previous_exposure', 'exposure', %s", warp, upscaler->tonemap);
+        write_call(text, "exposed", "upscaler_exposure", "'exposure'", ", 'grid': 'unit'");
+        warp = arena_printf(upscaler->context, "%s, 'previous_exposure', 'exposure', %s", warp, upscaler->tonemap);
     }
-    write_call(text, "warped", upscaler->changing_exposure ? "warp_exposed" : "warp", warp, "");
-    write_call(text, "features", "unjitter", "'decoder1', 'jitter'", ON_DISPLAY);
-    write_call(text, "temporal", "temporal", "'warped', 'bounds', 'jitter'", "");
+    write_call(text, "warped", own_function(upscaler, upscaler->changing_exposure ? "warp_exposed" : "warp"), warp, "");
+}
+
+static void write_head_input(Text *text, const Upscaler *upscaler) {
+    write_call(text, "features", "upscaler_unjitter", "'decoder1', 'jitter'", ON_DISPLAY);
+    if (upscaler->guided) {
+        write_call(text, "evidence", "guided_evidence", "'warped', 'hr_normal', 'hr_albedo'", "");
+        text_printf(text, "    {'name': 'head_input', 'type': 'concat', 'inputs': ['features', 'evidence']},\n");
+        return;
+    }
+    write_call(text, "temporal", "upscaler_temporal", "'warped', 'bounds', 'jitter'", "");
     if (upscaler->gbuffer_channels == PACKED_GBUFFER_CHANNELS)
-        write_call(text, "gbuffer", "gbuffer", "'hr_depth', 'hr_normal', 'hr_albedo', 'inverted_depth'", "");
+        write_call(text, "gbuffer", "upscaler_gbuffer", "'hr_depth', 'hr_normal', 'hr_albedo', 'inverted_depth'", "");
     text_printf(text,
                 "    {'name': 'distance', 'type': 'slice', 'input': 'warped', 'first': 4, 'channels': 1},\n"
                 "    {'name': 'head_input', 'type': 'concat', 'inputs': ['features', 'temporal', %s'distance']},\n",
                 upscaler->gbuffer_channels ? "'gbuffer', " : "");
+}
+
+static void write_display_layers(Text *text, const Upscaler *upscaler) {
+    Context *context = upscaler->context;
+    write_warp(text, upscaler);
+    write_head_input(text, upscaler);
     write_conv(text, upscaler, HEAD, "");
     const char *blend = arena_printf(context, "'head', 'warped', %s", text_float(context, upscaler->max_samples));
     if (upscaler->learned_blend)
         blend = arena_printf(context, "%s, %s, [%s, %s], {'weights': 'detail', 'count': 1}", blend,
                              text_float(context, upscaler->max_alpha), text_float(context, upscaler->detail_low),
                              text_float(context, upscaler->detail_high));
-    write_call(text, "blended", upscaler->learned_blend ? "blend" : "accumulate", blend, FLOAT16);
-    write_call(text, "output", upscaler->sharpen ? "sharpen" : "decode",
+    if (upscaler->guided)
+        blend = arena_printf(context, "%s, %s", blend, upscaler->tonemap);
+    write_call(text, "blended", own_function(upscaler, upscaler->learned_blend ? "blend" : "accumulate"), blend,
+               FLOAT16);
+    write_call(text, "output", upscaler->sharpen ? own_function(upscaler, "sharpen") : "upscaler_decode",
                arena_printf(context, "'blended', %s'exposure', %s", upscaler->sharpen ? "'sharpness', " : "",
                             upscaler->tonemap),
                FLOAT16);
@@ -266,6 +301,14 @@ static void pass_color_through(int conv, int inputs, int outputs, float *kernel,
     }
 }
 
+// A guided head corrects a picture that is there already, so it starts with faint corrections. No ReLU starts dead.
+static void start_faint(int conv, int inputs, int outputs, float *kernel, float *bias) {
+    for (int i = 0; conv == HEAD && i < outputs * inputs * 9; i++)
+        kernel[i] *= 0.01f;
+    for (int c = 0; c < outputs; c++)
+        bias[c] = conv != HEAD ? 0.1f : c < COLOR_CHANNELS ? 0 : 1;
+}
+
 static Weights *untrained_weights(Graph *graph, const Upscaler *upscaler, Weights *seeded) {
     float *blob = NEW(graph->context, float, upscaler->weight_count), *next = blob;
     for (int conv = 0; conv < CONV_COUNT; conv++) {
@@ -275,7 +318,7 @@ static Weights *untrained_weights(Graph *graph, const Upscaler *upscaler, Weight
         size_t count = weight_request_count(&kernel);
         memcpy(next, weights_take(seeded, kernel), count * sizeof *next);
         memcpy(next + count, weights_take(seeded, bias), (size_t)outputs * sizeof *next);
-        pass_color_through(conv, inputs, outputs, next, next + count);
+        (upscaler->guided ? start_faint : pass_color_through)(conv, inputs, outputs, next, next + count);
         next += count + outputs;
     }
     graph->weight_count = 0; // they are counted as the layers take them from the blob

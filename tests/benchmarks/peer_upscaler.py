@@ -1,4 +1,4 @@
-"""models/upscaler.json as one would write it for speed in PyTorch: a frame with history, at twice the size."""
+"""models/upscaler-plain.json as one would write it for speed in PyTorch: a frame with history, at twice the size."""
 
 import numpy as np
 import torch

@@ -59,7 +59,7 @@ def test_a_peer_computes_what_kiln_does(peer, file, tmp_path):
 
 @torch.no_grad()
 def test_the_quick_upscaler_matches_the_reference():
-    description = json.loads((ROOT / "models/upscaler.json").read_text())
+    description = json.loads((ROOT / "models/upscaler-plain.json").read_text())
     torch.manual_seed(0)
     quick, reference = peer_upscaler.Upscaler(), upscaler_torch.Upscaler(description["tonemap"])
     quick.convs[5].bias[0] = 0.5

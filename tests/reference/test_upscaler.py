@@ -6,20 +6,20 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from sequences import assert_agree, byte_noise, interpret, moving_disc, noise
-from upscaler_torch import Upscaler, tonemap
+from upscaler_torch import GuidedUpscaler, Upscaler, tonemap
 
 REINHARD = {"mode": "bounded_reinhard", "lmax": 2.5, "gamma": 2.2}
 FRAMES, RESET_FRAME = 8, 5
 
 
-def make_model(curve=REINHARD, **options):
+def make_model(curve=REINHARD, kind=Upscaler, **options):
     """Random weights, large enough for every input to matter, and a bias that keeps most colours in range."""
     torch.manual_seed(1)
-    model = Upscaler(curve, **options)
+    model = kind(curve, **options)
     for conv in model.convs[:5]:
         torch.nn.init.kaiming_uniform_(conv.weight)
     model.convs[5].weight[:3] *= 0.3
-    model.convs[5].bias[:3] = torch.tensor([0.55, 0, 0])
+    model.convs[5].bias[:3] = torch.tensor([0.55 * (kind is Upscaler), 0, 0])
     return model.float().double()
 
 
@@ -47,7 +47,7 @@ def make_images(model, index, render, display):
     return images
 
 
-def compare(model, folder, renders, display, inverted_depth=0, reactive=False):
+def compare(model, folder, renders, display, inverted_depth=0, reactive=False, speeds=(1,)):
     """Returns the share of pixels that had a history in each frame."""
     frames, expected, shares = [], [], []
     for index in range(FRAMES):
@@ -57,7 +57,7 @@ def compare(model, folder, renders, display, inverted_depth=0, reactive=False):
             images["reactive"] = byte_noise(1, render) * (noise(1, render) < 0.3)
         settings = {
             "jitter": (torch.rand(2) - 0.5).tolist(),
-            "motion_scale": [1, -0.5] if index == 3 else [1, 1],
+            "motion_scale": [1, -0.5] if index == 3 else [speeds[index % len(speeds)]] * 2,
             "exposure": 1 + 0.125 * index,
             "inverted_depth": inverted_depth,
             "reset": index == RESET_FRAME,
@@ -126,6 +126,18 @@ def test_changing_exposure(tmp_path):
     model.changing_exposure = True
     describe(model, tmp_path, changing_exposure=True)
     compare(model, tmp_path, [(37, 23), (25, 15)], (63, 39))
+
+
+@pytest.mark.parametrize(
+    ("renders", "display", "extras"),
+    [([(37, 23)], (74, 46), False), ([(32, 20)], (32, 20), False), ([(37, 23), (25, 15)], (63, 39), True)],
+)
+def test_guided(tmp_path, renders, display, extras):
+    """Frames are still, nearly still or moving, so that histories settle and are let go."""
+    model = make_model(kind=GuidedUpscaler, sharpen=extras)
+    model.changing_exposure = extras
+    describe(model, tmp_path, guided=True, reactive=extras, changing_exposure=extras)
+    compare(model, tmp_path, renders, display, int(extras), reactive=extras, speeds=(0, 0, 0, 1, 0.03))
 
 
 def test_safetensors_from_pytorch(tmp_path):

@@ -98,6 +98,12 @@ def was_visible(depth, previous_depth, motion):
     return on_screen & (before >= around.amin(0) - margin) & (before <= around.amax(0) + margin)
 
 
+def bounds(encoded, display):
+    around = neighbourhood(encoded)
+    mean, sigma = around.mean(0), around.std(0, correction=0)
+    return (nearest(as_half(mean + sign * 1.5 * sigma), display) for sign in (-1, 1))
+
+
 class Upscaler(nn.Module):
     def __init__(self, curve, hidden=(8,) * 5, depth_input=True, gbuffer=5, learned_blend=False, sharpen=False):
         super().__init__()
@@ -121,21 +127,23 @@ class Upscaler(nn.Module):
         x = self.convs[4](F.interpolate(x, scale_factor=2) + full).relu()
         return as_half(x[:, :, :height, :width])
 
-    def warp(self, encoded, depth, motion, reactive, display, exposure):
-        """Returns the history's colour, its count of samples and the distance from a texel centre."""
-        around = neighbourhood(encoded)
-        mean, sigma = around.mean(0), around.std(0, correction=0)
-        low, high = (nearest(as_half(mean + sign * 1.5 * sigma), display) for sign in (-1, 1))
-        fallback, nothing = (low + high) / 2, torch.zeros_like(low[:, :1])
-        if self.history is None:
-            return fallback, nothing, nothing
-        known = nearest(was_visible(depth, self.previous_depth, motion) * (1 - reactive), display)
+    def recall(self, motion, display, exposure):
+        """Returns the history where each pixel's surface was, and the distance from a texel centre."""
         source = centres(display) - nearest(motion, display)
         old = sample(self.history, source)
         if self.changing_exposure:
             old[:, :3] = reexpose(old[:, :3], exposure / self.previous_exposure, self.curve)
         texel = source * vector(display)
-        distance = ((texel - (texel.floor() + 0.5)).norm(dim=1, keepdim=True) / 0.7071).clamp(max=1)
+        return old, ((texel - (texel.floor() + 0.5)).norm(dim=1, keepdim=True) / 0.7071).clamp(max=1)
+
+    def warp(self, encoded, depth, motion, reactive, display, exposure):
+        """Returns the history's colour, its count of samples and the distance from a texel centre."""
+        low, high = bounds(encoded, display)
+        fallback, nothing = (low + high) / 2, torch.zeros_like(low[:, :1])
+        if self.history is None:
+            return fallback, nothing, nothing
+        known = nearest(was_visible(depth, self.previous_depth, motion) * (1 - reactive), display)
+        old, distance = self.recall(motion, display, exposure)
         return torch.lerp(fallback, old[:, :3].clamp(low, high), known), old[:, 3:] * known, distance * known
 
     def guide(self, images, inverted_depth):
@@ -150,27 +158,97 @@ class Upscaler(nn.Module):
     def blend(self, head, history, count, distance):
         if not self.learned_blend:
             return torch.lerp(head, history, count / (count + 1))
-        blended = torch.lerp(head[:, :3], history, 0.95 * head[:, 3:].sigmoid() * count.clamp(max=1))
-        change = head[:, :1] - history[:, :1]
+        return self.mix(head[:, :3], history, 0.95 * head[:, 3:].sigmoid() * count.clamp(max=1), distance)
+
+    def mix(self, fresh, history, alpha, distance):
+        blended, change = torch.lerp(fresh, history, alpha), fresh[:, :1] - history[:, :1]
         t = ((change.abs() - 0.02) / (0.1 - 0.02)).clamp(0, 1)
         blended[:, :1] += change * self.detail[0].sigmoid() * distance * t * t * (3 - 2 * t)
         return blended
+
+    def advance(self, encoded, images, motion, reactive, display, jitter, exposure, inverted_depth):
+        """Returns the next history."""
+        depth = images["depth"]
+        features = self.features(
+            torch.cat([encoded, (inverted_depth - depth).abs()], 1) if self.depth_input else encoded
+        )
+        history, count, distance = self.warp(encoded, depth, motion, reactive, display, exposure)
+        steady = centres(display) - vector(jitter) / vector(size_of(depth))
+        luma_delta = sample(as_half(encoded[:, :1]), steady) - history[:, :1]
+        inputs = [sample(features, steady), history, luma_delta, vector(jitter).expand_as(steady)]
+        head = self.convs[5](torch.cat([*inputs, *self.guide(images, inverted_depth), distance], 1))
+        return torch.cat([self.blend(head, history, count, distance), (count + 1).clamp(max=32)], 1)
+
+    def sharpened(self, rgb, sharpness):
+        return rcas(rgb, sharpness)
 
     def forward(self, images, display, jitter, motion_scale, exposure, inverted_depth=0, sharpness=0, reset=False):
         if reset:
             self.history = None
         depth = images["depth"]
         encoded = transform(TO_YCOCG, tonemap(images["color"] * exposure, **self.curve))
-        features = self.features(
-            torch.cat([encoded, (inverted_depth - depth).abs()], 1) if self.depth_input else encoded
-        )
         motion, reactive = images["motion"] * vector(motion_scale), images.get("reactive", torch.zeros_like(depth))
-        history, count, distance = self.warp(encoded, depth, motion, as_half(reactive), display, exposure)
-        steady = centres(display) - vector(jitter) / vector(size_of(depth))
-        luma_delta = sample(as_half(encoded[:, :1]), steady) - history[:, :1]
-        inputs = [sample(features, steady), history, luma_delta, vector(jitter).expand_as(steady)]
-        head = self.convs[5](torch.cat([*inputs, *self.guide(images, inverted_depth), distance], 1))
-        self.history = as_half(torch.cat([self.blend(head, history, count, distance), (count + 1).clamp(max=32)], 1))
+        self.history = as_half(
+            self.advance(encoded, images, motion, as_half(reactive), display, jitter, exposure, inverted_depth)
+        )
         self.previous_depth, self.previous_exposure = depth, exposure
         rgb = transform(TO_YCOCG.inverse(), self.history[:, :3]).clamp(0, 1)
-        return inverse_tonemap(rcas(rgb, sharpness) if self.sharpen else rgb, **self.curve) / exposure
+        return inverse_tonemap(self.sharpened(rgb, sharpness) if self.sharpen else rgb, **self.curve) / exposure
+
+
+def mixes(color, nearness, own_nearness, position, ratio):
+    """Of the four samples around `position`, in render pixels: bilinear, by depth, the near ones, their weight."""
+    corners = [(position - 0.5).floor() + vector(corner) + 0.5 for corner in [(0, 0), (1, 0), (0, 1), (1, 1)]]
+    colors, depths = (
+        torch.stack([sample(image, corner / vector(size_of(color)), "nearest") for corner in corners])
+        for image in (color, nearness)
+    )
+    away = (torch.stack(corners) - position).abs()
+    tent = (1 - away).prod(2, keepdim=True)
+    alike = tent / (1 + (20 * (depths - own_nearness) / (depths + own_nearness + 1e-4)) ** 2)
+    near = ((1 - away * ratio / 0.75).clamp(min=0) * ratio / 0.75).prod(2, keepdim=True)
+    return (tent * colors).sum(0), (alike * colors).sum(0) / alike.sum(0), (near * colors).sum(0), near.sum(0)
+
+
+class GuidedUpscaler(Upscaler):
+    def __init__(self, curve, **options):
+        super().__init__(curve, learned_blend=True, **options)
+        self.white = tonemap(torch.tensor(1.0), **curve).item()
+
+    def sharpened(self, rgb, sharpness):
+        return torch.lerp(rgb, rcas(rgb, sharpness).clamp(max=self.white), (4 * (1 - rgb / self.white)).clamp(0, 1))
+
+    def advance(self, encoded, images, motion, reactive, display, jitter, exposure, inverted_depth):
+        render, depth = size_of(encoded), images["depth"]
+        near, hr_near = ((1 - inverted_depth - images[name]).abs() for name in ("depth", "hr_depth"))
+        ring = neighbourhood(near)[[1, 3, 5, 7]].mean(0)
+        features = self.features(torch.cat([encoded, (near - ring) / (near + ring + 1e-4)], 1))
+        position = centres(display) * vector(render) - vector(jitter)
+        bilinear, alike, added, weight = mixes(
+            as_half(encoded), as_half(near), hr_near, position, vector(display) / vector(render)
+        )
+        current = torch.lerp(bilinear, alike, 0.6)
+        moving = ((nearest(motion, display) * vector(display)).norm(dim=1, keepdim=True) / 0.1).clamp(max=1)
+        still, known = 1 - moving, torch.zeros_like(moving)
+        history, count, distance = current, known + 3, known
+        if self.history is not None:
+            old, distance = self.recall(motion, display, exposure)
+            settled = still * (old[:, 3:] - 3).clamp(0, 1)
+            on_screen = ((centres(render) - motion - 0.5).abs() <= 0.5).all(1, keepdim=True)
+            visible = nearest(was_visible(depth, self.previous_depth, motion), display)
+            known = torch.where(visible, 1, settled) * nearest(on_screen * (1 - reactive), display)
+            low, high = bounds(encoded, display)
+            slack = still * (high - low) / 2 + 0.02 * settled
+            history = torch.lerp(current, old[:, :3].clamp(low - slack, high + slack), known)
+            count = 3 + (old[:, 3:] - 3) * still * known
+            history = (count * history + still * known * added) / (count + still * known * weight)
+            count, distance = count + still * known * weight, distance * known
+        change = current[:, :1] - history[:, :1]
+        inputs = [sample(features, position / vector(render)), history, change, change.abs(), (moving + 1) * known - 1]
+        inputs += [(alike - bilinear)[:, :1], *self.guide(images, inverted_depth)[1:], distance]
+        head = self.convs[5](torch.cat(inputs, 1))
+        alpha = 0.95 * (head[:, 3:] + 2 * still).sigmoid() * known
+        blended = self.mix(current + head[:, :3], history, alpha, distance)
+        blended, current, history = (transform(TO_YCOCG.inverse(), image) for image in (blended, current, history))
+        blended = transform(TO_YCOCG, blended.minimum(current.maximum(history).clamp(min=self.white)))
+        return torch.cat([blended, (3 + (count - 3) * alpha).clamp(max=32)], 1)
