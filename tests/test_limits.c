@@ -15,14 +15,18 @@ static double children_seconds(void) {
 }
 
 // In `command`, "$0" is the file.
-static void assert_refused(Context *context, const char *command, const char *path, const char *part) {
+static Outcome run_capped(Context *context, const char *command, const char *path) {
     if (ADDRESS_SANITIZED) {
         print_message("AddressSanitizer does not run in 1 GB of address space\n");
         skip();
     }
-    double start = children_seconds();
     const char *script = arena_printf(context, "ulimit -v %d && exec build/kiln %s", 1000000000 / 1024, command);
-    const char *message = assert_exit(RUN(context, "sh", "-c", script, path), 2).err;
+    return RUN(context, "sh", "-c", script, path);
+}
+
+static void assert_refused(Context *context, const char *command, const char *path, const char *part) {
+    double start = children_seconds();
+    const char *message = assert_exit(run_capped(context, command, path), 2).err;
     assert_contains(message, part);
     assert_contains(message, path_beside(context, path, ""));
     print_message("%.2f s  %s\n", children_seconds() - start, part);
@@ -114,6 +118,19 @@ static void layers(void **state) {
     assert_refused(*state, "inspect \"$0\" --size 1024x1024",
                    write_model(*state, NULL, "", "{'name': 'a', 'type': 'upsample', 'factor': 64},"),
                    "from 1 to 32768 pixels a side");
+}
+
+static void huge_layers_are_not_probed(void **state) {
+    const char *const layers[] = {"{'name': 'a', 'type': 'upsample', 'factor': 64}",
+                                  "{'name': 'a', 'type': 'conv', 'channels': 16, 'size': 1, 'padding': 4096}"};
+    for (int i = 0; i < COUNT_OF(layers); i++) {
+        const char *text = arena_printf(*state,
+                                        "{'version': 1, 'weights': {'seed': 1}, 'layers': [%s],"
+                                        " 'inputs': [{'name': 'in', 'channels': 64}], 'outputs': [{'name': 'a'}]}",
+                                        layers[i]);
+        assert_exit(
+            run_capped(*state, "inspect \"$0\" --size 4x4 --profile fp16", write_model_text(*state, NULL, text)), 0);
+    }
 }
 
 static void blocks(void **state) {
@@ -299,10 +316,11 @@ static void schedules(void **state) {
 }
 
 int main(int count, char **arguments) {
-    const struct CMUnitTest tests[] = {
-        CONTEXT_TEST(file_sizes),     CONTEXT_TEST(json),       CONTEXT_TEST(layers),
-        CONTEXT_TEST(blocks),         CONTEXT_TEST(pixel_code), CONTEXT_TEST(onnx_constants),
-        CONTEXT_TEST(onnx_structure), CONTEXT_TEST(images),     CONTEXT_TEST(schedules)};
+    const struct CMUnitTest tests[] = {CONTEXT_TEST(file_sizes),     CONTEXT_TEST(json),
+                                       CONTEXT_TEST(layers),         CONTEXT_TEST(blocks),
+                                       CONTEXT_TEST(pixel_code),     CONTEXT_TEST(onnx_constants),
+                                       CONTEXT_TEST(onnx_structure), CONTEXT_TEST(images),
+                                       CONTEXT_TEST(schedules),      CONTEXT_TEST(huge_layers_are_not_probed)};
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,7 +2,7 @@
 
 #include "compiler/passes/rewrite.h"
 
-enum { PROBE_SIDE = 24, MAX_PROBE_SIDE = 1536, FRAMES_WITH_STATE = 3, STRETCH = 3 };
+enum { PROBE_SIDE = 24, MAX_PROBE_SIDE = 1536, MAX_PROBE_VALUES = 1 << 25, FRAMES_WITH_STATE = 3, STRETCH = 3 };
 
 static void check_probe_size(Context *context, void *argument) {
     (void)context;
@@ -10,11 +10,22 @@ static void check_probe_size(Context *context, void *argument) {
     graph_check_size(probe->graph, probe->size);
 }
 
+// A few bytes of padding or upsampling can make a stage of gigabytes at any size.
+static bool is_affordable(const Probe *probe) {
+    for (int i = 0; i < probe->graph->stages.count; i++) {
+        const Stage *stage = graph_stage(probe->graph, i);
+        Size size = graph_size(probe->graph, &stage->grid, probe->size);
+        if ((int64_t)size.padded[0] * size.padded[1] * stage->channels > MAX_PROBE_VALUES)
+            return false;
+    }
+    return true;
+}
+
 static bool choose_size(Context *context, Probe *probe) {
     for (int side = PROBE_SIDE; side <= MAX_PROBE_SIDE; side *= 2) {
         probe->size = (FrameSize){{side, side}, {3 * side / 2, 3 * side / 2}};
         if (context_try(context, check_probe_size, probe))
-            return true;
+            return is_affordable(probe);
     }
     return false;
 }
