@@ -30,7 +30,8 @@ recipe_upscaler() {
     render_scenes validate 51 --moving nothing --target-samples 64
     render_scenes validate 52 --moving objects
     members=', "changing_exposure": false' # it is steady in the captures, and converting takes time
-    options=(--steps 1600 --crop 24 --batch 6 --sequence 16 --unroll 8 --history 0.25 --clips 840 --save-every 1600)
+    options=(--steps 1600 --rate 0.002 --crop 24 --batch 6 --sequence 16 --unroll 8 --history 0.25 --clips 840
+        --save-every 1600)
 }
 
 recipe_hnet-fast() {

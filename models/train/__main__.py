@@ -33,7 +33,7 @@ def parse() -> argparse.Namespace:
 
     option("--steps", 1, 10000, "updates of the weights, in all")
     option("--minutes", 0, None, "save and stop after this long; the same command goes on from there", float)
-    option("--rate", 0, 0.002, "the highest learning rate", float)
+    option("--rate", 0, 0.001, "the highest learning rate", float)
     option("--seed", 0, 1, "for the order of clips and the places of crops")
     option("--batch", 1, 4, "clips in a step, for each process")
     option("--crop", 0, 48, "a clip's side in render pixels; 0 takes whole frames")

@@ -52,7 +52,7 @@ def psnr(model, manifest):
 def test_training_helps_and_kiln_agrees(tmp_path, shipped, ratio):
     model, manifests = tmp_path / f"{shipped}.json", [capture(tmp_path, seed, ratio) for seed in (1, 2)]
     model.write_text(json.dumps({"base": str(ROOT / "models" / model.name), "weights": {"seed": 1}}))
-    said = train(model, manifests, tmp_path / "out", "--steps", 40)
+    said = train(model, manifests, tmp_path / "out", "--steps", 40, "--rate", 0.0005)  # for such tiny batches
     last, trained = log_of(tmp_path / "out")[-1], tmp_path / "out" / f"{shipped}.json"
     assert last["validation"] < float(said.split("step 0: validation loss ")[1].split(",")[0])
     assert psnr(trained, manifests[1]) == pytest.approx(last["psnr"], abs=1e-3)
