@@ -48,11 +48,13 @@ def psnr(model, manifest):
     return json.loads(output_of(KILN, "run", model, manifest, "--device", "cpu", "--json"))["psnr"]
 
 
-@pytest.mark.parametrize(("shipped", "ratio"), [("upscaler", 2), ("hnet-fast", 4), ("denoiser", 2)])
-def test_training_helps_and_kiln_agrees(tmp_path, shipped, ratio):
+@pytest.mark.parametrize(
+    ("shipped", "ratio", "rate"), [("upscaler", 2, 0.002), ("hnet-fast", 4, 0.002), ("denoiser", 2, 0.0005)]
+)
+def test_training_helps_and_kiln_agrees(tmp_path, shipped, ratio, rate):
     model, manifests = tmp_path / f"{shipped}.json", [capture(tmp_path, seed, ratio) for seed in (1, 2)]
     model.write_text(json.dumps({"base": str(ROOT / "models" / model.name), "weights": {"seed": 1}}))
-    said = train(model, manifests, tmp_path / "out", "--steps", 40, "--rate", 0.0005)  # for such tiny batches
+    said = train(model, manifests, tmp_path / "out", "--steps", 40, "--rate", rate)
     last, trained = log_of(tmp_path / "out")[-1], tmp_path / "out" / f"{shipped}.json"
     assert last["validation"] < float(said.split("step 0: validation loss ")[1].split(",")[0])
     assert psnr(trained, manifests[1]) == pytest.approx(last["psnr"], abs=1e-3)
