@@ -1,5 +1,5 @@
 // What a release wrote must open in every later one. tests/released has such files, which are never made again.
-#include "tests/support.h"
+#include "tests/model_text.h"
 
 #include <string.h>
 
@@ -30,9 +30,34 @@ static void schedules_give_the_same_kernels(void **state) {
                           "\"prefetch\": 2, \"rows_per_turn\": 1");
 }
 
+// Such a file names a model in models/, and that has changed since.
+static void weights_laid_over_a_shipped_upscaler_keep_their_design(void **state) {
+    enum { PLAIN_WEIGHTS = 3175 };
+    Context *context = *state;
+    const char *const bases[] = {"upscaler", "upscaler-complete"};
+    const char *const keys[] = {"", ", 'sharpen': true, 'reactive': true, 'changing_exposure': true"};
+    const char *folder = temporary_folder(context), *models = path_resolve(context, "models");
+    float weights[PLAIN_WEIGHTS];
+    uint64_t seed = 1;
+    for (int i = 0; i < PLAIN_WEIGHTS; i++)
+        weights[i] = 0.2f * (random_unit(&seed) - 0.5f);
+    write_bytes(context, folder, "mine.bin", weights, sizeof weights);
+    for (int i = 0; i < COUNT_OF(bases); i++) {
+        const char *stored = arena_printf(context, "{'base': '%s/%s.json', 'weights': 'mine.bin'}", models, bases[i]);
+        const char *meant =
+            arena_printf(context, "{'base': '%s/upscaler-plain.json', 'weights': 'mine.bin'%s}", models, keys[i]);
+        const Graph *graph = import_model_text(context, folder, stored);
+        assert_same_results(graph, import_model_text(context, folder, meant), (FrameSize){{9, 7}, {18, 14}});
+    }
+    const char *guided = arena_printf(
+        context, "{'base': '%s/upscaler.json', 'weights': '%s/upscaler.bin', 'guided': true}", models, models);
+    assert_true(graph_find_stage(import_model_text(context, folder, guided), "samples") >= 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(a_compiled_folder_verifies),
                                        CONTEXT_TEST(a_header_compiles_with_the_runtime),
+                                       CONTEXT_TEST(weights_laid_over_a_shipped_upscaler_keep_their_design),
                                        CONTEXT_TEST(schedules_give_the_same_kernels)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

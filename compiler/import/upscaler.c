@@ -117,8 +117,9 @@ static void check_fixed_choices(const Json *description) {
 
 static Upscaler read_description(const Json *description) {
     json_int_or(description, "version", 1, 1, 1);
-    json_allow_keys(description, "arch lr_net tonemap blend_space output_space history_clamp scene version note "
-                                 "base weights rendering guided sharpen reactive changing_exposure accumulation");
+    json_allow_keys(description,
+                    "arch lr_net tonemap blend_space output_space history_clamp scene version note "
+                    "base weights rendering guided unguided sharpen reactive changing_exposure accumulation");
     const Json *arch = json_get(description, "arch");
     json_allow_keys(arch, "depth_input gbuffer_input gbuffer_channels lowpass_in highpass_in out hidden params");
     check_fixed_choices(description);

@@ -28,11 +28,17 @@ def compile_module(model: Path, folder: Path) -> Any:
     return runpy.run_path(str(folder / model.stem / "torch" / "model.py"))["Model"]()
 
 
-def read_members(model: Path) -> dict[str, Any]:
-    """The top-level keys of a model that Kiln has accepted, over those of its bases."""
+def read_members(model: Path, derived: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The top-level keys of a model that Kiln has accepted, over those of its bases, as Kiln chooses them."""
     text = re.sub(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])', r"\1", model.read_text("utf-8-sig", "replace"))  # last commas
-    members = json.loads(text, strict=False)
-    return (read_members(model.parent / members.pop("base")) if "base" in members else {}) | members
+    members: dict[str, Any] = json.loads(text, strict=False)
+    derived = derived or {}
+    unguided = members.pop("unguided", None)
+    if unguided and "guided" not in derived and ("arch" in derived or isinstance(derived.get("weights"), str)):
+        return read_members(model.parent / unguided) | derived
+    if "base" not in members:
+        return members | derived
+    return read_members(model.parent / members.pop("base"), members | derived)
 
 
 def is_upscaler(members: dict[str, Any]) -> bool:
@@ -40,8 +46,10 @@ def is_upscaler(members: dict[str, Any]) -> bool:
 
 
 def with_ceiling(members: dict[str, Any], ceiling: float) -> dict[str, Any]:
-    """What a file that has the model as its base needs for this ceiling. Only the upscaler has one of its own."""
-    return {"tonemap": members["tonemap"] | {"lmax": ceiling}} if is_upscaler(members) else {}
+    """An upscaler's whole description with this ceiling. Other models have none of their own, and give nothing."""
+    if not is_upscaler(members):
+        return {}
+    return members | {"tonemap": members["tonemap"] | {"lmax": ceiling}}
 
 
 def trained_description(model: Path, ceiling: float, folder: Path, steps: int) -> dict[str, Any]:
@@ -49,7 +57,7 @@ def trained_description(model: Path, ceiling: float, folder: Path, steps: int) -
     members = read_members(model)
     note = f"{model.stem}, trained for {steps} steps."
     if is_upscaler(members):
-        return members | with_ceiling(members, ceiling) | {"note": note, "weights": f"{model.stem}.bin"}
+        return with_ceiling(members, ceiling) | {"note": note, "weights": f"{model.stem}.bin"}
     base = Path(os.path.relpath(model.parent.resolve() / model.name, folder.resolve())).as_posix()
     return {"base": base, "note": note, "weights": f"{model.stem}.safetensors"}
 

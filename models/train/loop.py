@@ -97,9 +97,9 @@ class Run:
         self.plan_sequences(survey)
 
         ceiling = checkpoint["ceiling"] if checkpoint and not options.ceiling else choose_ceiling(options, survey)
-        if changes := with_ceiling(read_members(options.model), ceiling):
+        if description := with_ceiling(read_members(options.model), ceiling):
             weights = scratch / options.model.stem / "torch" / "weights.safetensors"
-            derived = {"base": str(options.model.absolute()), "weights": str(weights)} | changes
+            derived = description | {"weights": str(weights)}
             (scratch / "model.json").write_text(json.dumps(derived))
             self.model = compile_module(scratch / "model.json", scratch / "derived")
         self.losses = Losses(training[0].linear, training[0].white, ceiling, options.history, options.sharpness)
