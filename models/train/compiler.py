@@ -1,5 +1,6 @@
 """What the trainer asks of `kiln`, and the model files that it reads and writes."""
 
+import hashlib
 import json
 import os
 import re
@@ -28,17 +29,25 @@ def compile_module(model: Path, folder: Path) -> Any:
     return runpy.run_path(str(folder / model.stem / "torch" / "model.py"))["Model"]()
 
 
-def read_members(model: Path, derived: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The top-level keys of a model that Kiln has accepted, over those of its bases, as Kiln chooses them."""
+def module_identity(model: Path, folder: Path) -> str:
+    """A hash of the module in `folder`, less the opening that all modules share, which changes with Kiln."""
+    text = (folder / model.stem / "torch" / "model.py").read_bytes()
+    own = re.split(rb"\n(?:def map_|class Model\()", text, maxsplit=1)[1]
+    return hashlib.sha256(own).hexdigest()
+
+
+def read_members(model: Path, *derived: dict[str, Any]) -> dict[str, Any]:
+    """The top-level keys of a model that Kiln has accepted, over those of its bases, as Kiln chooses them.
+
+    `derived` are the files that led to this one.
+    """
     text = re.sub(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])', r"\1", model.read_text("utf-8-sig", "replace"))  # last commas
     members: dict[str, Any] = json.loads(text, strict=False)
-    derived = derived or {}
-    unguided = members.pop("unguided", None)
-    if unguided and "guided" not in derived and ("arch" in derived or isinstance(derived.get("weights"), str)):
-        return read_members(model.parent / unguided) | derived
-    if "base" not in members:
-        return members | derived
-    return read_members(model.parent / members.pop("base"), members | derived)
+    unguided, base = members.pop("unguided", None), members.pop("base", None)
+    has_own = any("arch" in file or isinstance(file.get("weights"), str) for file in derived)
+    if unguided and has_own and not any("guided" in file for file in derived):
+        return read_members(model.parent / unguided)
+    return (read_members(model.parent / base, members, *derived) if base else {}) | members
 
 
 def is_upscaler(members: dict[str, Any]) -> bool:

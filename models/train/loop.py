@@ -1,6 +1,5 @@
 """Sets a run up, trains sequence by sequence, validates and saves."""
 
-import hashlib
 import io
 import json
 import math
@@ -24,6 +23,7 @@ from .compiler import (
     TrainingError,
     compile_module,
     is_upscaler,
+    module_identity,
     read_members,
     replace_file,
     trained_description,
@@ -35,6 +35,7 @@ from .optimizer import Soap
 from .team import Team
 
 CHECKPOINT, CHECKPOINT_VERSION = "checkpoint.pt", 2
+DAMAGE = (RuntimeError, EOFError, LookupError, ValueError, TypeError, AttributeError, pickle.UnpicklingError)
 WARM_UP_STEPS = 50
 LARGEST_GRADIENT = 1.0
 LARGEST_CEILING = 65504.0
@@ -75,6 +76,10 @@ def learning_rate(step: int, steps: int, highest: float) -> float:
     return highest * warmed * (0.505 + 0.495 * math.cos(math.pi * step / steps))
 
 
+def shapes(weights: Tensors) -> dict[str, torch.Size]:
+    return {name: weights[name].shape for name in weights}
+
+
 class Run:
     def __init__(self, options: Namespace, team: Team, scratch: Path) -> None:
         self.options, self.team = options, team
@@ -85,7 +90,7 @@ class Run:
                 f"{options.model}: error: it has no weights to learn. An ONNX file's become such with 'kiln expand'"
             )
         # Of what is trained, and not of its first weights: those may have been replaced by this run's.
-        self.identity = hashlib.sha256((scratch / options.model.stem / "torch" / "model.py").read_bytes()).hexdigest()
+        self.identity = module_identity(options.model, scratch)
         checkpoint = team.agree(self.read_checkpoint() if team.leads else None)
         training, self.validation = open_captures(options)
         survey = Survey()
@@ -153,9 +158,11 @@ class Run:
         try:
             checkpoint = torch.load(io.BytesIO(path.read_bytes()), "cpu", weights_only=True)
             version, identity = checkpoint["version"], checkpoint["identity"]
-        except (RuntimeError, EOFError, LookupError, ValueError, TypeError, pickle.UnpicklingError) as error:
+            # The first version's identity covered Kiln's own code too, so only its tensors can be compared.
+            alike = shapes(checkpoint["weights"]) == shapes(self.model.state_dict())
+        except DAMAGE as error:
             raise TrainingError(f"{path}: error: it is damaged, or is not a checkpoint") from error
-        if version not in (1, CHECKPOINT_VERSION) or identity != self.identity:
+        if not alike or (version != 1 and (version, identity) != (CHECKPOINT_VERSION, self.identity)):
             raise TrainingError(f"{path}: error: it is of another model or another Kiln; choose another folder with -o")
         return checkpoint
 

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from test_captures import KILN, ROOT, output_of, render
 
 sys.path.append(str(ROOT / "models"))
-from train import data, losses  # noqa: E402
+from train import compiler, data, losses  # noqa: E402
 
 UPSCALER = ROOT / "models" / "upscaler.json"
 SMALL = ["--crop", "12", "--batch", "2", "--clips", "4", "--sequence", "4", "--unroll", "2", "--reload", "6", "--cpu"]
@@ -78,6 +78,59 @@ def test_resuming_gives_the_same_bytes_and_a_seed_others(tmp_path, captures):
     whole, parts, other = ((tmp_path / name / "upscaler.bin").read_bytes() for name in ("whole", "parts", "other"))
     assert whole == parts != other
     assert "another model" in train(ROOT / "models" / "denoiser.json", captures, tmp_path / "whole", status=2)
+
+
+def test_a_checkpoint_of_the_first_version_resumes(tmp_path, captures):
+    """It holds Adam's state, and an identity that no later Kiln computes."""
+    plain = ROOT / "models" / "upscaler-plain.json"
+    module = compiler.compile_module(plain, tmp_path)
+    adam = torch.optim.Adam(module.parameters())
+    sum(tensor.sum() for tensor in module.parameters()).backward()
+    adam.step()
+    row = {"step": 1, "frames": 4, "loss": 0.3} | dict.fromkeys(losses.TERMS, 0.1)
+    facts = {"version": 1, "identity": "0" * 64, "ceiling": 3.0, "log": [row]}
+    torch.save(facts | {"weights": module.state_dict(), "optimizer": adam.state_dict()}, tmp_path / "checkpoint.pt")
+    assert "another model" in train(UPSCALER, captures, tmp_path, status=2)
+    assert "resuming at step 1" in train(plain, captures, tmp_path, "--steps", 3, "--rate", 1e-6)
+    assert len(log_of(tmp_path)) == 3
+    torch.testing.assert_close(
+        load_file(tmp_path / "upscaler-plain.safetensors"), module.state_dict(), atol=1e-4, rtol=0
+    )
+
+
+def test_the_identity_is_the_models_and_not_kilns(tmp_path):
+    def identity(opening, **members):
+        model = tmp_path / "model.json"
+        model.write_text(json.dumps({"base": str(UPSCALER)} | members))
+        compiler.compile_module(model, tmp_path)
+        module = tmp_path / "model" / "torch" / "model.py"
+        module.write_text(module.read_text().replace("\ndef guarded(", opening + "\ndef guarded("))
+        return compiler.module_identity(model, tmp_path)
+
+    assert identity("") == identity("# changed", weights={"seed": 2}) != identity("", history_clamp=1)
+
+
+@pytest.mark.parametrize(
+    ("chain", "count"),
+    [
+        ([{"weights": {"seed": 1}}], 3357),
+        ([{"weights": "3175.bin"}], 3175),
+        ([{"weights": "3175.bin"}, {"weights": {"seed": 1}}], 3175),
+        ([{"weights": "3357.bin", "guided": True}], 3357),
+        ([{"guided": True}, {"weights": "3357.bin"}], 3357),
+    ],
+)
+def test_the_trainer_chooses_the_design_that_kiln_does(tmp_path, chain, count):
+    (tmp_path / f"{count}.bin").write_bytes(bytes(4 * count))
+    model = UPSCALER
+    for i, members in enumerate(chain):
+        base, model = model, tmp_path / f"over{i}.json"
+        model.write_text(json.dumps({"base": str(base)} | members))
+    whole = tmp_path / "whole.json"
+    whole.write_text(json.dumps(compiler.read_members(model)))
+    for file in (model, whole):
+        assert sum(tensor.numel() for tensor in compiler.compile_module(file, tmp_path).parameters()) == count
+    assert compiler.module_identity(model, tmp_path) == compiler.module_identity(whole, tmp_path)
 
 
 def test_two_processes(tmp_path, captures):
