@@ -110,9 +110,10 @@ score_denoiser() {
     done
 }
 
-commands+=('scores NAME|score upscaler, hnet-fast or denoiser on the test scenes, beside its baselines')
+commands+=('scores NAME [SEED]|score upscaler, hnet-fast or denoiser and its baselines, on the test scenes or others')
 command_scores() {
     declare -F "score_${1:-}" >/dev/null || die 'scores takes upscaler, hnet-fast or denoiser'
+    (($# == 1)) || test_seeds=("${@:2}")
     build build/kiln build/renderer
     use_gpu_or_lavapipe
     mkdir -p build/scores
