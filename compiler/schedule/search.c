@@ -3,7 +3,7 @@
 #include "compiler/schedule/cost.h"
 
 enum {
-    GIVE_UP_AFTER = 6, // stages in a row that have made a run impossible, or no cheaper than cutting it
+    GIVE_UP_AFTER = 6, // setbacks in a row: stages that make a run impossible, or dearer than cutting it
     SCATTER_SUMS = 40, // beyond this, gathering needs fewer registers and no more loads
     DEFAULT_THREADS = 128,
     USUAL_ROWS_PER_TURN = 4,
@@ -13,6 +13,7 @@ enum {
 // tell them apart by noise. A kernel without a convolution only moves data, which most devices do far more slowly than
 // the model's, so it has to gain a lot.
 static const double LAYER_CUT_FACTOR = 1.2, MAPS_ONLY_SECONDS = 400e-6;
+static const double SETBACK_SHARE = 0.2; // of a run's time, that cutting it must save to count as a setback
 
 typedef struct {
     KernelSchedule kernel;
@@ -317,7 +318,7 @@ static void extend_from(Context *context, const Schedule *schedule, double *tota
         if (first + count < schedule->order.count && finishes_layer(schedule, first + count))
             choice.seconds *= LAYER_CUT_FACTOR;
         double total = totals[first] + choice.seconds;
-        setbacks = isinf(total) || total - totals[first + count] > 0.5 * choice.seconds ? setbacks + 1 : 0;
+        setbacks = isinf(total) || total - totals[first + count] > SETBACK_SHARE * choice.seconds ? setbacks + 1 : 0;
         totals[first + count] = fmin(totals[first + count], total);
         if (!isinf(total))
             APPEND(context, *runs, (Candidate){choice.kernel, choice.seconds});
