@@ -27,26 +27,35 @@ static StringList resolve_ranges(Context *context, const Options *options, kiln_
     return images;
 }
 
-// As with --keep on the output folder itself. A rule that depended on such a file would be a cycle.
-static bool is_output(Context *context, const char *path, const char *folder, const kiln_compilation *compilation) {
+// The resolved paths of the outputs that are in the folder already. The compile may have read them, as with --keep on
+// the output folder itself, and a rule that depended on one would be a cycle.
+static Table existing_outputs(Context *context, const char *folder, const kiln_compilation *compilation) {
+    Table outputs = {context};
     if (!path_is_folder(folder))
-        return false;
-    const char *home = path_resolve(context, folder), *resolved = path_resolve(context, path);
-    for (size_t i = 0; i < compilation->file_count && strncmp(resolved, home, strlen(home)) == 0; i++) {
+        return outputs;
+    const char *home = path_resolve(context, folder);
+    for (size_t i = 0; i < compilation->file_count; i++) {
         const char *output = arena_printf(context, "%s/%s", folder, compilation->files[i].path);
-        if (path_exists(output) && strcmp(path_resolve(context, output), resolved) == 0)
-            return true;
+        if (!path_exists(output))
+            continue;
+        const char *resolved = path_resolve(context, output);
+        if (strncmp(resolved, home, strlen(home)) == 0)
+            table_set(&outputs, resolved, strlen(resolved), 0);
     }
-    return false;
+    return outputs;
 }
 
 static void write_depfile(Context *context, const Options *options, const kiln_compilation *compilation,
                           StringList images) {
     const char *folder = options->outputs.items[0];
+    Table outputs = existing_outputs(context, folder, compilation);
     StringList dependencies = {0};
-    for (size_t i = 0; i < compilation->dependency_count; i++)
-        if (!is_output(context, compilation->dependencies[i], folder, compilation))
-            APPEND(context, dependencies, compilation->dependencies[i]);
+    for (size_t i = 0; i < compilation->dependency_count; i++) {
+        const char *path = compilation->dependencies[i];
+        const char *resolved = outputs.count ? path_resolve(context, path) : path;
+        if (table_get(&outputs, resolved, strlen(resolved)) < 0)
+            APPEND(context, dependencies, path);
+    }
     for (int i = 0; i < images.count; i++)
         APPEND(context, dependencies, images.items[i]);
     const char *manifest = arena_printf(context, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
