@@ -80,11 +80,9 @@ static uint32_t lowest_limit(const Fixture *fixture) {
     return limit;
 }
 
-// `strategy` is NULL where the cost model chooses it.
 static void assert_right_in_bands(Fixture *fixture, uint32_t dispatch, const char *strategy) {
     fixture->check.max_binding_bytes = lowest_limit(fixture);
-    if (strategy)
-        assert_string_equal(fixture->check.program->dispatches[dispatch].strategy, strategy);
+    assert_string_equal(fixture->check.program->dispatches[dispatch].strategy, strategy);
     assert_true(count_bands(fixture, dispatch, fixture->check.max_binding_bytes) >= 3);
     Verdict verdict = check_program(fixture->context, &fixture->check);
     if (verdict.failures.count)
@@ -157,8 +155,12 @@ static void state_of_another_size_runs_in_bands(void **state) {
 }
 
 static void reductions_and_computed_reads_need_no_large_binding(void **state) {
-    Fixture fixture = make_fixture(state, far_reads, "portable", NULL);
-    assert_right_in_bands(&fixture, fixture.check.program->plan.dispatch_count - 1, NULL);
+    Fixture fixture = make_fixture(state, far_reads, "portable",
+                                   "{'layers': ['a']}, {'layers': ['mean.bands'], 'traversal': 'reduce'},"
+                                   "{'layers': ['mean.sum'], 'traversal': 'reduce'}, {'layers': ['mean']},"
+                                   "{'layers': ['gated.broadcast']}, {'layers': ['gated']}, {'layers': ['b']},"
+                                   "{'layers': ['turned']}, {'layers': ['y'], 'tile': [32, 4]}");
+    assert_right_in_bands(&fixture, fixture.check.program->plan.dispatch_count - 1, "direct");
 }
 
 static void create_player(Context *context, void *argument) {
