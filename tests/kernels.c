@@ -12,13 +12,15 @@ Graph *seeded_model(Context *context, int channels, const char *members, const c
                      channels, members, layers));
 }
 
+CompileOptions scheduled(Context *context, const Profile *profile, const char *kernels) {
+    if (!kernels)
+        return (CompileOptions){profile};
+    const char *text = double_quoted(context, arena_printf(context, "{'kiln_schedule': 1, 'kernels': [%s]}", kernels));
+    return (CompileOptions){profile, write_text(context, temporary_folder(context), "schedule.json", text)};
+}
+
 Program *compile_with(Context *context, const Graph *graph, const char *profile, const char *kernels) {
-    CompileOptions options = {profile_named(profile)};
-    if (kernels) {
-        const char *text = arena_printf(context, "{'kiln_schedule': 1, 'kernels': [%s]}", kernels);
-        options.schedule_path =
-            write_text(context, temporary_folder(context), "schedule.json", double_quoted(context, text));
-    }
+    CompileOptions options = scheduled(context, profile_named(profile), kernels);
     return compile_graph(context, graph, &options);
 }
 

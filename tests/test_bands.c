@@ -3,6 +3,7 @@
 #include "cli/checker.h"
 #include "cli/player.h"
 #include "runtime/kiln_bands.h"
+#include "tests/kernels.h"
 #include "tests/model_text.h"
 
 #define MODEL(layers, rest) \
@@ -49,11 +50,8 @@ static Fixture make_fixture(void **state, const char *model, const char *profile
     Context *context = *state;
     const Graph *graph = import_model_text(context, NULL, model);
     Device *device = device_open(context, DEVICE_DEFAULT, true);
-    CompileOptions options = {device_profile(device, profile), .no_fuse = !kernels};
-    if (kernels)
-        options.schedule_path =
-            write_text(context, temporary_folder(context), "schedule.json",
-                       double_quoted(context, arena_printf(context, "{'kiln_schedule': 1, 'kernels': [%s]}", kernels)));
+    CompileOptions options = scheduled(context, device_profile(device, profile), kernels);
+    options.no_fuse = !kernels;
     Fixture fixture = {context, {graph, compile_graph(context, graph, &options), device, .frames = 1}};
     const kiln_plan *plan = &fixture.check.program->plan;
     APPEND(context, fixture.check.sizes, (Dimensions){WIDTH, HEIGHT});

@@ -4,11 +4,6 @@
 #include "tests/languages.h"
 #include "tests/model_text.h"
 
-static CompileOptions scheduled(Context *context, const Profile *profile, const char *kernel) {
-    const char *text = double_quoted(context, arena_printf(context, "{'kiln_schedule': 1, 'kernels': [%s]}", kernel));
-    return (CompileOptions){profile, write_text(context, temporary_folder(context), "schedule.json", text)};
-}
-
 static Check check_at(Context *context, const Graph *graph, Device *device, int width, int height) {
     Check check = {graph, .device = device, .frames = 1};
     APPEND(context, check.sizes, (Dimensions){width, height});
