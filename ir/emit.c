@@ -288,6 +288,11 @@ int emit_loop(Emitter *emitter, int first, int end, int step, bool unroll) {
     return emitter->block;
 }
 
+int emit_repeat(Emitter *emitter, int count, bool unroll) {
+    int one = emit_int(emitter, 1);
+    return emit_loop(emitter, emit_int(emitter, 0), count, one, unroll);
+}
+
 void emit_if(Emitter *emitter, int condition) {
     emitter->block = emit(emitter, CODE_IF, TYPE_OF(SCALAR_NONE, 0), 0, OPERANDS(condition));
 }

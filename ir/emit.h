@@ -92,6 +92,8 @@ void emit_comment(Emitter *emitter, const char *text);
 
 // Returns the counter. Close with emit_end(), like an if.
 int emit_loop(Emitter *emitter, int first, int end, int step, bool unroll);
+// The same, from 0 to count - 1.
+int emit_repeat(Emitter *emitter, int count, bool unroll);
 void emit_if(Emitter *emitter, int condition);
 void emit_end(Emitter *emitter);
 

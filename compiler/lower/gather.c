@@ -77,9 +77,7 @@ static void add_piece(Lowering *lower, Block *block, const Piece *piece) {
         counters[loop] = NO_VALUE;
         if (turns[loop] == 1)
             continue;
-        int one = emit_int(emitter, 1);
-        int end = emit_int(emitter, turns[loop]);
-        counters[loop] = emit_loop(emitter, emit_int(emitter, 0), end, one, false);
+        counters[loop] = emit_repeat(emitter, emit_int(emitter, turns[loop]), false);
         iteration = emit_add_scaled(emitter, counters[loop], iteration, turns[loop]);
     }
     int *inputs = NEW(lower->context, int, input_count);

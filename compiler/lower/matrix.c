@@ -217,8 +217,7 @@ static int map_entries(Lowering *lower, Epilogue *epilogue) {
     emitter->label = lower->labels[epilogue->value];
     int result = emit_variable(emitter, epilogue->results[value->links.items[0].value]);
     int length = emit(emitter, CODE_MATRIX_LENGTH, TYPE_OF(SCALAR_INT, 1), 0, OPERANDS(result));
-    int one = emit_int(emitter, 1);
-    epilogue->entry = emit_loop(emitter, emit_int(emitter, 0), length, one, true);
+    epilogue->entry = emit_repeat(emitter, length, true);
     Type type = TYPE_OF(stage->half_maths ? SCALAR_HALF : SCALAR_FLOAT, 1);
     int entry = evaluate_code(lower, epilogue->value, stage->map.results[0], type, entry_leaf, epilogue,
                               evaluate_new_values(lower, &stage->map));

@@ -78,8 +78,7 @@ void traverse_rows(Lowering *lower) {
     // Each copy of the loop's body has its own prefetched rows, and the first pass only loads those.
     int copies = max_int(fusion->kernel->prefetch, 1), first = fusion->first_turn - fusion->kernel->prefetch;
     int passes = emit_divide(emitter, emit_affine(emitter, end, 1, copies - 1 - first), copies);
-    int one = emit_int(emitter, 1);
-    int pass = emit_loop(emitter, emit_int(emitter, 0), passes, one, false);
+    int pass = emit_repeat(emitter, passes, false);
     for (int copy = 0; copy < copies; copy++) {
         lower->turn = emit_affine(emitter, pass, copies, first + copy);
         emit_turn(lower, matrices, pass);

@@ -212,9 +212,7 @@ void staged_step(Lowering *lower) {
         staging.sums[i] =
             emit_variable(emitter, emit_convert(emitter, bias, staging.stage->half_maths ? SCALAR_HALF : SCALAR_FLOAT));
     }
-    int one = emit_int(emitter, 1);
-    int chunks = emit_int(emitter, staging.chunks);
-    int chunk = emit_loop(emitter, emit_int(emitter, 0), chunks, one, false);
+    int chunk = emit_repeat(emitter, emit_int(emitter, staging.chunks), false);
     int buffer =
         emit_affine(emitter, emit_modulo(emitter, chunk, 2), staging.window[0] * staging.window[1] * staging.pitch, 0);
     store_chunk(lower, &staging, buffer);
