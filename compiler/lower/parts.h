@@ -84,8 +84,8 @@ void traverse_reduction(Lowering *lower);
 
 // Forgets what has been evaluated, and says in a comment what comes next.
 void step_begin(Lowering *lower, int index);
-// Shares `height` rows of the step's cells, from row `top`, among the threads, counting from `thread`.
-void step_emit_rows(Lowering *lower, int top, int height, int thread);
+// Shares the step's rows of cells, from row `top`, among the threads, counting from `thread`.
+void step_emit_rows(Lowering *lower, int top, int thread);
 
 // A stream's early loads: prefetch.c.
 

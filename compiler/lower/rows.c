@@ -33,8 +33,8 @@ static void emit_step(Lowering *lower, int index, int *busy) {
         thread = emit_ternary(emitter, OP_ISELECT, early, wrapped, emit_affine(emitter, thread, 1, -first));
     }
     if (fusion->has_matrix)
-        *busy += round_up(step_shares(step), fusion_profile(fusion)->subgroup_size);
-    step_emit_rows(lower, emit_affine(emitter, lower->turn, step->cells[1], step->lead), step->cells[1], thread);
+        *busy += round_up(step_shares(fusion, step), fusion_profile(fusion)->subgroup_size);
+    step_emit_rows(lower, emit_affine(emitter, lower->turn, step->cells[1], step->lead), thread);
 }
 
 // Only a stream prefetches, and its steps read nothing that is made in the same turn, so their order is free.

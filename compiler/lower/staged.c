@@ -186,7 +186,7 @@ static Staging begin_staging(Lowering *lower) {
     staging.part = share[0];
     staging.corner[0] = emit_affine(emitter, tile[0], staging.shape[0], 0);
     staging.corner[1] = emit_affine(emitter, tile[1], step->tile_rows, 0);
-    staging.rounds = ceil_divide(staging.window[0] * staging.window[1], fusion->threads);
+    staging.rounds = staged_rounds(fusion, step);
     staging.planes = staging.shape[2] / 8;
     staging.fetched = NEW(lower->context, int, staging.rounds *staging.planes);
     emitter->label = lower->labels[staging.source];

@@ -80,8 +80,9 @@ static void emit_cell(Lowering *lower, Point cell) {
 }
 
 // Share `index` of a step's rows of cells, from row `top`.
-static Point locate_cell(Lowering *lower, const Step *step, int index, int top, int height) {
+static Point locate_cell(Lowering *lower, const Step *step, int index, int top) {
     Emitter *emitter = lower->emitter;
+    int height = step_rows(lower->fusion, step);
     int across[2] = {index, emit_int(emitter, 0)}, down[2] = {across[1], across[1]};
     if (height * step->slices > 1)
         emit_split(emitter, index, interval_length(step->region[0]), across);
@@ -93,12 +94,12 @@ static Point locate_cell(Lowering *lower, const Step *step, int index, int top, 
                    step->slices > 1 ? down[0] : NO_VALUE};
 }
 
-void step_emit_rows(Lowering *lower, int top, int height, int thread) {
+void step_emit_rows(Lowering *lower, int top, int thread) {
     Emitter *emitter = lower->emitter;
     const Step *step = &lower->fusion->steps.items[lower->step];
-    int shares = interval_length(step->region[0]) * height * step->slices, threads = lower->fusion->threads;
-    int rounds = ceil_divide(shares, threads), end = emit_int(emitter, shares);
-    bool prefetches = step_prefetches(lower->fusion, step), loops = step_loops(lower->fusion, step, rounds);
+    int shares = step_shares(lower->fusion, step), threads = lower->fusion->threads;
+    int rounds = step_rounds(lower->fusion, step), end = emit_int(emitter, shares);
+    bool prefetches = step_prefetches(lower->fusion, step), loops = step_loops(lower->fusion, step);
     for (int round = 0; round < (loops ? 1 : rounds); round++) {
         int index = emit_affine(emitter, thread, 1, round * threads);
         bool guarded = (round + 1) * threads > shares;
@@ -108,7 +109,7 @@ void step_emit_rows(Lowering *lower, int top, int height, int thread) {
             emit_if(emitter, emit_binary(emitter, OP_ILT, index, end));
         if (prefetches && guarded) // every thread will issue the loads
             index = emit_binary(emitter, OP_IMIN, index, emit_int(emitter, shares - 1));
-        emit_cell(lower, locate_cell(lower, step, index, top, height));
+        emit_cell(lower, locate_cell(lower, step, index, top));
         if (loops || guarded)
             emit_end(emitter);
     }

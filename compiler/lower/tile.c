@@ -10,7 +10,6 @@ void traverse_tile(Lowering *lower) {
         if (steps[i].anchor >= 0)
             staged_step(lower);
         else
-            step_emit_rows(lower, emit_int(lower->emitter, steps[i].region[1].low), interval_length(steps[i].region[1]),
-                           lower->thread);
+            step_emit_rows(lower, emit_int(lower->emitter, steps[i].region[1].low), lower->thread);
     }
 }

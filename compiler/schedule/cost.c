@@ -59,15 +59,6 @@ typedef struct {
     bool prefetches;
 } Turn;
 
-static int step_cells(const Fusion *fusion, const Step *step) {
-    bool rolls = fusion->kernel->traversal == TRAVERSAL_ROWS;
-    return interval_length(step->region[0]) * (rolls ? step->cells[1] : interval_length(step->region[1]));
-}
-
-static int step_rounds(const Fusion *fusion, const Step *step) {
-    return ceil_divide(step_cells(fusion, step) * step->slices, fusion->threads);
-}
-
 static void add_thread_step(const Fusion *fusion, const KernelWork *kernel, int index, int turns, Demand *demand,
                             Turn *turn) {
     const Step *step = &fusion->steps.items[index];
@@ -80,8 +71,8 @@ static void add_thread_step(const Fusion *fusion, const KernelWork *kernel, int 
     double each_multiply = fusion->columns ? COLUMN_MULTIPLY_SLOTS : MULTIPLY_SLOTS;
     double slots = work->instructions * INSTRUCTION_SLOTS + work->accesses * ACCESS_SLOTS +
                    (work->image_loads + work->image_stores) * IMAGE_SLOTS + step->slices * CELL_SLOTS;
-    int cells = step_cells(fusion, step), rounds = step_rounds(fusion, step);
-    double warps = (double)turns * ceil_divide(cells * step->slices, min_int(WARP, fusion->threads)) / step->slices;
+    int shares = step_shares(fusion, step), cells = shares / step->slices, rounds = step_rounds(fusion, step);
+    double warps = (double)turns * ceil_divide(shares, min_int(WARP, fusion->threads)) / step->slices;
     demand->slots += warps * (slots + multiplies * each_multiply);
     demand->memory += warps * work->accesses * ACCESS_CLOCKS;
     demand->texture += warps * (work->image_loads * IMAGE_LOAD_CLOCKS + work->image_stores * IMAGE_STORE_CLOCKS);
@@ -94,10 +85,6 @@ static void add_thread_step(const Fusion *fusion, const KernelWork *kernel, int 
             demand->macs += (double)turns * cells * value_points(fusion, value, 0) * value_points(fusion, value, 1) *
                             (double)graph_conv_macs(fusion_graph(fusion), value->stage);
     }
-}
-
-static int staged_rounds(const Fusion *fusion, const Step *step) {
-    return ceil_divide(staged_window(fusion, step, 0) * staged_window(fusion, step, 1), fusion->threads);
 }
 
 // Each chunk brings a window of pixels through shared memory, and each subgroup's weights from their buffer.
@@ -176,7 +163,7 @@ static double count_registers(const Fusion *fusion, const KernelWork *work) {
             continue;
         }
         int rounds = step_rounds(fusion, step);
-        carried += step_loops(fusion, step, rounds) ? 0 : rounds * ROUND_REGISTERS;
+        carried += step_loops(fusion, step) ? 0 : rounds * ROUND_REGISTERS;
         if (step_prefetches(fusion, step))
             carried += fusion->kernel->prefetch * rounds * step->loaded_words;
         else

@@ -170,21 +170,30 @@ static inline int step_source_words(const Fusion *fusion, const Step *step, cons
 // How many channels a step's convolutions make at once: fewer if a thread makes several of their pixels.
 int step_batch(const Fusion *fusion, const Step *step);
 
-// Under rolling rows: how many threads a step could keep busy in each turn.
-static inline int step_shares(const Step *step) {
-    return interval_length(step->region[0]) * step->cells[1] * step->slices;
+// The rows of cells that a step of a sized fusion makes at once: in a turn, or in the whole of a tile.
+static inline int step_rows(const Fusion *fusion, const Step *step) {
+    return fusion->kernel->traversal == TRAVERSAL_ROWS ? step->cells[1] : interval_length(step->region[1]);
+}
+
+// How many threads those could keep busy.
+static inline int step_shares(const Fusion *fusion, const Step *step) {
+    return interval_length(step->region[0]) * step_rows(fusion, step) * step->slices;
+}
+
+static inline int step_rounds(const Fusion *fusion, const Step *step) {
+    return ceil_divide(step_shares(fusion, step), fusion->threads);
 }
 
 // Whether a step of a sized stream has its device loads issued turns early.
 static inline bool step_prefetches(const Fusion *fusion, const Step *step) {
     return fusion->kernel->prefetch && step->loaded_words &&
-           ceil_divide(step_shares(step), fusion->threads) * step->loaded_words <= MAX_PREFETCHED_WORDS;
+           step_rounds(fusion, step) * step->loaded_words <= MAX_PREFETCHED_WORDS;
 }
 
 // Whether threads take their rounds of a step's cells in a loop. In a stream a few are unrolled, so that they overlap.
-static inline bool step_loops(const Fusion *fusion, const Step *step, int rounds) {
-    return rounds > (fusion_streams(fusion) && !step->multiplies ? MAX_UNROLLED_ROUNDS : 1) && step->slices == 1 &&
-           !step_prefetches(fusion, step);
+static inline bool step_loops(const Fusion *fusion, const Step *step) {
+    return step_rounds(fusion, step) > (fusion_streams(fusion) && !step->multiplies ? MAX_UNROLLED_ROUNDS : 1) &&
+           step->slices == 1 && !step_prefetches(fusion, step);
 }
 
 // From a convolution's first tap to its last, in source pixels.
@@ -206,6 +215,10 @@ const char *fusion_assign_subgroups(Fusion *fusion);
 MatrixShare fusion_matrix_share(const Fusion *fusion, const Step *step);
 // The pixels that a staged step reads, on one axis.
 int staged_window(const Fusion *fusion, const Step *step, int axis);
+// The rounds in which the threads load them.
+static inline int staged_rounds(const Fusion *fusion, const Step *step) {
+    return ceil_divide(staged_window(fusion, step, 0) * staged_window(fusion, step, 1), fusion->threads);
+}
 // Elements from one of those pixels to the next: one matrix's worth of channels, and padding against bank conflicts.
 static inline int staged_pitch(const Fusion *fusion) {
     return fusion_profile(fusion)->matrix[2] / 8 | 1;
