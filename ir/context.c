@@ -180,6 +180,13 @@ static void quote_line(Failure *failure, Location where) {
     say(failure, "^");
 }
 
+char *hide_controls(char *text) {
+    for (char *at = text; *at; at++)
+        if (((unsigned char)*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f)
+            *at = '?';
+    return text;
+}
+
 void fail(Context *context, Location where, const char *format, ...) {
     // The arguments may point into the previous message, so the new one is composed apart.
     Failure composed = {.handler = context->failure->handler, .has_file = where.file};
@@ -198,10 +205,7 @@ void fail(Context *context, Location where, const char *format, ...) {
     va_end(arguments);
     if (where.source && where.line && where.column)
         quote_line(&composed, where);
-    // A message quotes users' files, whose bytes must not steer a terminal.
-    for (char *at = composed.message; *at; at++)
-        if (((unsigned char)*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f)
-            *at = '?';
+    hide_controls(composed.message);
     *context->failure = composed;
     fail_again(context);
 }

@@ -52,6 +52,8 @@ void context_reading(Context *context, const char *file, void (*job)(Context *, 
 const char *context_error(const Context *context);
 // A copy of the cause alone, up to the end of its first line.
 char *context_cause(Context *context);
+// Changes text as fail() does its message, which quotes users' files: their bytes must not steer a terminal.
+char *hide_controls(char *text);
 _Noreturn void fail(Context *context, Location where, const char *format, ...) PRINTF_LIKE(3, 4);
 // Passes on the failure that context_try() has just reported.
 _Noreturn void fail_again(Context *context);

@@ -29,6 +29,14 @@ static void one_message_lists_every_unsupported_op(void **state) {
     assert_null(strstr(message, "positive"));
 }
 
+static void a_name_with_a_control_character_is_given_once(void **state) {
+    OnnxWriter *writer = one_node(state, "Relu", "x");
+    writer_int(writer, "ceiling", 6);
+    writer->nodes.items[0]->name = "a\rb";
+    const char *message = assert_refused(writer, "node 'a?b' (Relu): attribute 'ceiling'");
+    assert_null(strstr(strstr(message, "a?b") + 1, "a?b"));
+}
+
 static void attention_is_refused(void **state) {
     assert_import_fails(*state, shared_path(*state, "models/lytnet_320x240.onnx"), "self_attention/MatMul' (MatMul");
 }
@@ -170,6 +178,7 @@ static void bindings_must_fit(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(one_message_lists_every_unsupported_op),
+        CONTEXT_TEST(a_name_with_a_control_character_is_given_once),
         CONTEXT_TEST(attention_is_refused),
         CONTEXT_TEST(no_attribute_is_ignored),
         CONTEXT_TEST(weights_must_be_finite),

@@ -287,7 +287,8 @@ static void note_refusal(Importer *importer, const char *cause) {
 
 // The latest failure without the place, which is the node in hand.
 static const char *latest_cause(const Importer *importer) {
-    const char *message = context_error(importer->context), *part = importer->graph->where.part;
+    const char *message = context_error(importer->context);
+    const char *part = hide_controls(arena_printf(importer->context, "%s", importer->graph->where.part));
     const char *found = strstr(message, part);
     return found ? found + strlen(part) + strlen(": ") : message;
 }
