@@ -28,10 +28,6 @@ typedef struct {
     uint32_t next_binding;
 } Annotator;
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 // The binding count, if there is none.
 static uint32_t find_binding(const kiln_dispatch *dispatch, kiln_binding_kind kind) {
     uint32_t index = 0;
@@ -63,12 +59,12 @@ static const char *attributes(Annotator *annotator, const char *line) {
     static const char *const declarations[] = {"cbuffer ", "Texture2D", "RWTexture2D", "ByteAddressBuffer ",
                                                "RWByteAddressBuffer "};
     // A combined image sampler may be read as a sampler alone.
-    if (starts_with(line, "SamplerState "))
+    if (text_starts_with(line, "SamplerState "))
         return binding_attribute(annotator, find_binding(annotator->dispatch, KILN_BINDING_FILTER_IMAGE));
-    if (starts_with(line, "cbuffer Frame "))
+    if (text_starts_with(line, "cbuffer Frame "))
         return binding_attribute(annotator, find_binding(annotator->dispatch, KILN_BINDING_CONSTANTS));
     for (int i = 0; i < COUNT_OF(declarations); i++)
-        if (starts_with(line, declarations[i]))
+        if (text_starts_with(line, declarations[i]))
             return next_attributes(annotator);
     return "";
 }
@@ -85,7 +81,7 @@ static const char *annotate(Context *context, const kiln_plan *plan, const kiln_
     for (size_t length; *source; source += length) {
         length = strcspn(source, "\n");
         length += source[length] != 0;
-        if (starts_with(source, "#ifdef " UNITY_KERNEL_MACRO))
+        if (text_starts_with(source, "#ifdef " UNITY_KERNEL_MACRO))
             own = strtoul(source + strlen("#ifdef " UNITY_KERNEL_MACRO), NULL, 10) == dispatch->kernel;
         const char *line = arena_printf(context, "%.*s", (int)length, source), *place = strstr(line, " : register(");
         const char *rest = place ? strchr(place, ')') : NULL; // glslang would prefer a register to the attribute

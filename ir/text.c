@@ -44,6 +44,10 @@ const char *text_from_utf8(Context *context, const char *file, const char *bytes
     return arena_printf(context, "%.*s", (int)size - mark, bytes + mark);
 }
 
+bool text_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 int text_find_word(const char *words, const char *word, size_t length) {
     for (int index = 0; *words; index++) {
         size_t own = strcspn(words, " ");

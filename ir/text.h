@@ -17,6 +17,7 @@ void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 // A copy of a text file's bytes without the byte order mark. Fails on zero bytes, which UTF-16 files have.
 const char *text_from_utf8(Context *context, const char *file, const char *bytes, size_t size);
 
+bool text_starts_with(const char *text, const char *start);
 // The place of a word among `words`, which have single spaces between them, or -1.
 int text_find_word(const char *words, const char *word, size_t length);
 bool text_has_word(const char *words, const char *word);

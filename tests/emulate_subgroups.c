@@ -52,21 +52,17 @@ static const char *const multiply =
     "    return half_sum(coopMatMulAdd(a, b, float_sum(sum)));\n"
     "}\n";
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 // `line` ends with a newline.
 static void rewrite_line(Text *text, const char *line) {
     const char *type = line + strspn(line, " ");
     for (const char *at = line; at == line || at[-1] != '\n';) {
-        if (starts_with(at, "coopMatLoad(")) {
+        if (text_starts_with(at, "coopMatLoad(")) {
             text_printf(text, "load%.*s", (int)strcspn(type, " "), type);
             at += strlen("coopMatLoad");
-        } else if (starts_with(at, "MatrixA(0.0hf)")) {
+        } else if (text_starts_with(at, "MatrixA(0.0hf)")) {
             text_printf(text, "MatrixA(uvec4(0), uvec4(0))");
             at += strlen("MatrixA(0.0hf)");
-        } else if (starts_with(at, "HalfSum(") || starts_with(at, "FloatSum(")) {
+        } else if (text_starts_with(at, "HalfSum(") || text_starts_with(at, "FloatSum(")) {
             text_printf(text, *at == 'H' ? "half_sum" : "float_sum");
             at = strchr(at, '(');
         } else {
@@ -78,14 +74,14 @@ static void rewrite_line(Text *text, const char *line) {
 static const char *rewrite(Context *context, const char *glsl, const Profile *profile) {
     Text text = {context};
     for (const char *line = glsl; *line; line = strchr(line, '\n') + 1) {
-        if (starts_with(line, "#extension GL_KHR") || starts_with(line, "#define"))
+        if (text_starts_with(line, "#extension GL_KHR") || text_starts_with(line, "#define"))
             continue;
-        if (starts_with(line, "layout(local_size"))
+        if (text_starts_with(line, "layout(local_size"))
             text_printf(&text,
                         "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n"
                         "const int LANES = %d, M = %d;\n%s",
                         profile->subgroup_size, profile->matrix[0], prelude);
-        if (starts_with(line, "void main()") && strstr(glsl, "coopMatMulAdd"))
+        if (text_starts_with(line, "void main()") && strstr(glsl, "coopMatMulAdd"))
             text_printf(&text, "%s", multiply);
         rewrite_line(&text, line);
     }

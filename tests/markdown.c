@@ -7,10 +7,6 @@
 #include <ctype.h>
 #include <string.h>
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 // Returns the next line without its end, or NULL, and moves `rest` and `where` on.
 static const char *next_line(Context *context, const char **rest, Location *where) {
     if (!**rest)
@@ -38,7 +34,7 @@ static void add_links(Context *context, Page *page, const char *line, Location w
     bool in_code = false;
     for (const char *at = line; *at; at++) {
         in_code ^= *at == '`';
-        if (!in_code && starts_with(at, "]("))
+        if (!in_code && text_starts_with(at, "]("))
             APPEND(context, page->links,
                    (PageLink){where, arena_printf(context, "%.*s", (int)strcspn(at + 2, ")"), at + 2)});
     }
@@ -50,7 +46,7 @@ static const char *read_block(Context *context, const char **rest, Location *whe
     Text text = {context};
     text_append(&text, "", 0);
     for (const char *line; (line = next_line(context, rest, where));) {
-        if (starts_with(unindented(line), "```"))
+        if (text_starts_with(unindented(line), "```"))
             return text.data;
         text_printf(&text, "%s\n", line);
     }
@@ -64,15 +60,15 @@ Page page_read(Context *context, const char *path) {
     for (const char *line; (line = next_line(context, &rest, &where));) {
         PageBlock block = {where, NULL, "", ""};
         line = unindented(line);
-        if (starts_with(line, mark_start)) {
+        if (text_starts_with(line, mark_start)) {
             const char *mark = line + strlen(mark_start), *end = strstr(mark, "-->");
             if (!end)
                 fail(context, where, "a mark must end on its own line");
             block.mark = arena_printf(context, "%.*s", (int)(end - mark), mark);
-            if (starts_with(unindented(rest), "```"))
+            if (text_starts_with(unindented(rest), "```"))
                 line = unindented(next_line(context, &rest, &where));
         }
-        bool fenced = starts_with(line, "```");
+        bool fenced = text_starts_with(line, "```");
         if (fenced) {
             block.language = line + 3;
             block.text = read_block(context, &rest, &where);
