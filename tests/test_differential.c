@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { USUAL_SEEDS = 100, MOST_SHRUNK = 3 };
+enum { USUAL_SEEDS = 100, USUAL_GLSL_SEEDS = 400, MOST_SHRUNK = 3 };
 
 // Shares are in hundredths. They and the widths are lower where a program takes long to compile or to run.
 static const struct Route {
@@ -57,7 +57,7 @@ static void report_failure(Context *context, Bench bench, const Design *design, 
 static void run_seeds(Context *context, Language language) {
     need_language(context, language);
     Bench bench = {device_open(context, DEVICE_DEFAULT, false), temporary_folder(context), trial_run};
-    int first = 0, count = USUAL_SEEDS, failures = 0;
+    int first = 0, count = language == LANGUAGE_GLSL ? USUAL_GLSL_SEEDS : USUAL_SEEDS, failures = 0;
     char *seeds = getenv("KILN_SEEDS"), *only = getenv("KILN_ONLY");
     if (seeds) {
         first = (int)strtol(seeds, &seeds, 10);
