@@ -12,6 +12,7 @@ struct Interpreter {
     const Graph *graph;
     const float *default_parameters;
     Value *outputs;
+    LIST(Value) spares; // dead, with their memory
     // For each stage.
     Value *values;
     History *histories;
@@ -53,15 +54,35 @@ Interpreter *interpreter_create(Context *context, const Graph *graph) {
 }
 
 // The extents stay, for maps that ask only for a size.
-static void release(Value *value) {
-    context_destroy(value->memory);
+static void release(Interpreter *interpreter, Value *value) {
+    if (value->memory)
+        APPEND(interpreter->context, interpreter->spares, *value);
     value->memory = NULL;
     value->tensor.data = NULL;
 }
 
+static void free_spares(Interpreter *interpreter) {
+    while (interpreter->spares.count)
+        context_destroy(interpreter->spares.items[--interpreter->spares.count].memory);
+}
+
+// The pixels may hold anything. A large image's fresh pages cost as much as a thin layer's arithmetic, so a dead value
+// of the same size serves again. New memory is taken only once the spares are freed, so they never raise the peak.
 static Value allocate(Interpreter *interpreter, int channels, const int extent[2], const int logical[2]) {
-    Context *memory = context_child(interpreter->context);
-    return (Value){tensor_create(memory, channels, extent[0], extent[1]), {logical[0], logical[1]}, memory};
+    Value value = {{channels, extent[0], extent[1]}, {logical[0], logical[1]}};
+    for (int i = 0; i < interpreter->spares.count; i++) {
+        Value *spare = &interpreter->spares.items[i];
+        if (tensor_count(&spare->tensor) == tensor_count(&value.tensor)) {
+            value.tensor.data = spare->tensor.data;
+            value.memory = spare->memory;
+            *spare = interpreter->spares.items[--interpreter->spares.count];
+            return value;
+        }
+    }
+    free_spares(interpreter);
+    value.memory = context_child(interpreter->context);
+    value.tensor.data = NEW(value.memory, float, tensor_count(&value.tensor));
+    return value;
 }
 
 // Crops, or repeats the right and bottom edges.
@@ -139,9 +160,9 @@ static void keep_outputs(Interpreter *interpreter, int stage) {
     }
 }
 
-static void forget(History *history) {
+static void forget(Interpreter *interpreter, History *history) {
     for (int age = 0; age < history->depth; age++) {
-        release(&history->frames[age]);
+        release(interpreter, &history->frames[age]);
         history->frames[age] = (Value){0};
     }
 }
@@ -153,18 +174,19 @@ void interpreter_run(Interpreter *interpreter, const InterpreterFrame *frame) {
     if (!complete.parameters)
         complete.parameters = interpreter->default_parameters;
     for (int i = 0; i < graph->outputs.count; i++)
-        release(&interpreter->outputs[i]);
+        release(interpreter, &interpreter->outputs[i]);
     for (int i = 0; i < graph->stages.count; i++) {
-        release(&interpreter->values[i]);
+        release(interpreter, &interpreter->values[i]);
         if (frame->reset)
-            forget(&interpreter->histories[i]);
+            forget(interpreter, &interpreter->histories[i]);
     }
     for (int i = 0; i < graph->stages.count; i++) {
         compute_stage(interpreter, i, &complete);
         keep_outputs(interpreter, i);
         for (int k = 0; k < interpreter->last_read_by[i].count; k++)
-            release(&interpreter->values[interpreter->last_read_by[i].items[k]]);
+            release(interpreter, &interpreter->values[interpreter->last_read_by[i].items[k]]);
     }
+    free_spares(interpreter);
 }
 
 const Tensor *interpreter_output(const Interpreter *interpreter, int output) {
@@ -181,10 +203,10 @@ void interpreter_advance(Interpreter *interpreter) {
         const Value *latest = &interpreter->values[i];
         if (!history->depth)
             continue;
+        release(interpreter, &history->frames[history->depth - 1]);
         Value copy = allocate(interpreter, latest->tensor.channels,
                               (int[]){latest->tensor.width, latest->tensor.height}, latest->logical);
         copy_to_fit(&latest->tensor, &copy.tensor);
-        release(&history->frames[history->depth - 1]);
         memmove(history->frames + 1, history->frames, (history->depth - 1) * sizeof(Value));
         history->frames[0] = copy;
     }

@@ -7,7 +7,7 @@ typedef float Run[RUN];
 // `row` is NULL above and below the image.
 static void gather_tap(const float *row, int width, int first, int stride, float *tap) {
     if (row && stride == 1 && first >= 0 && first + RUN <= width) {
-        memcpy(tap, row + first, sizeof(Run));
+        copy_run(tap, row + first, RUN);
         return;
     }
     for (int i = 0; i < RUN; i++) {
@@ -63,7 +63,7 @@ void interpret_conv(Context *scratch, const Conv *conv, const Tensor *source, Te
                 if (channel % group_outputs == 0)
                     gather_taps(conv, source, channel / group_outputs, x, y, taps);
                 sum_taps(*taps, conv->weights + (size_t)channel * tap_count, tap_count, conv->bias[channel], sums);
-                memcpy(tensor_row(result, channel, y) + x, sums, min_int(RUN, result->width - x) * sizeof(float));
+                copy_run(tensor_row(result, channel, y) + x, sums, min_int(RUN, result->width - x));
             }
         }
     }

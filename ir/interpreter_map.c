@@ -74,7 +74,7 @@ static void evaluate_read(const Evaluation *at, const Node *node, const Tensor *
     channel += down.channel_step * floor_modulo(scaled_y, down.divide);
     int first = across.multiply * at->x + across.offset;
     if (y >= 0 && across.multiply == 1 && across.divide == 1 && first >= 0 && first + at->count <= source->width) {
-        memcpy(result, tensor_row(source, channel, y) + first, at->count * sizeof(float));
+        copy_run(result, tensor_row(source, channel, y) + first, at->count);
         return;
     }
     for (int i = 0; i < at->count; i++) {
@@ -181,8 +181,7 @@ static float evaluate_run(const Evaluation *at, float peak) {
     }
     const Tensor *result = &at->self->tensor;
     for (int i = 0; i < (map->channelwise ? 1 : result->channels); i++)
-        memcpy(tensor_row(result, at->channel + i, at->y) + at->x, at->nodes[map->results[i]],
-               at->count * sizeof(float));
+        copy_run(tensor_row(result, at->channel + i, at->y) + at->x, at->nodes[map->results[i]], at->count);
     return peak;
 }
 

@@ -14,6 +14,14 @@ enum { RUN = 64 };
 #define WIDE_VECTORS
 #endif
 
+// Up to RUN floats. Compilers give a short copy of unknown length a string instruction, which is slow to start.
+static inline void copy_run(void *to, const void *from, int count) {
+    if (count == RUN)
+        memcpy(to, from, RUN * sizeof(float));
+    else
+        memcpy(to, from, (size_t)count * sizeof(float));
+}
+
 // Zero is invalid state.
 typedef struct {
     Tensor tensor; // over the padded extent
