@@ -25,20 +25,34 @@ scaling_image() {
     echo "$scratch/$1.png"
 }
 
-# scaling_row TITLE USUAL LARGE ARGS...: runs kiln twice, with each value in place of the argument {}.
-scaling_row() {
-    local arguments=("${@:4}") value
-    for value in "$2" "$3"; do
-        /usr/bin/time -f '%U %S %M' -o "$scratch/time" build/kiln "${arguments[@]/#\{\}/$value}" &>"$scratch/log" ||
+# scaling_cost ARGS...: prints kiln's CPU time in milliseconds and its peak memory in KiB. Other work on the machine only
+# adds time, so this is the least of three runs, or of one if that takes over five seconds.
+scaling_cost() {
+    local TIMEFORMAT='%3U %3S' LC_ALL=C run least=0 user system ms
+    for ((run = 0; run < 3 && least <= 5000; run++)); do
+        rm -rf "$scratch/out.png" "$scratch/compiled" # kiln does not write a file that would stay the same
+        { time /usr/bin/time -f %M -o "$scratch/memory" build/kiln "$@" &>"$scratch/log"; } 2>"$scratch/time" ||
             die "$(cat "$scratch/log")"
-        cat "$scratch/time"
-    done | xargs | awk -v title="$1" 'NF == 6 { first = $1 + $2; second = $4 + $5
-        printf "| %s | %.2f s, %.2f s | %.1f | %d MiB, %d MiB | %.1f |\n", title, first, second,
-            second / (first ? first : 0.01), $3 / 1024, $6 / 1024, $6 / $3 }'
+        read -r user system <"$scratch/time"
+        ms=$((10#${user/./} + 10#${system/./}))
+        if ((run == 0 || ms < least)); then least=$ms; fi
+    done
+    echo "$least $(cat "$scratch/memory")"
 }
 
-commands+=('scaling|compare CPU time and peak memory at ten times the layers, and ten times the pixels')
+# scaling_row TITLE USUAL LARGE ARGS...: measures kiln with each of the two values in place of the argument {}.
+scaling_row() {
+    [[ $1 =~ $wanted_rows ]] || return 0
+    local arguments=("${@:4}") usual large
+    usual=$(scaling_cost "${arguments[@]/#\{\}/$2}")
+    large=$(scaling_cost "${arguments[@]/#\{\}/$3}")
+    awk -v title="$1" '{ printf "| %s | %.2f s, %.2f s | %.1f | %d MiB, %d MiB | %.1f |\n",
+        title, $1 / 1000, $3 / 1000, $3 / $1, $2 / 1024, $4 / 1024, $4 / $2 }' <<<"$usual $large"
+}
+
+commands+=('scaling [ROWS]|compare CPU time and peak memory at ten times the layers and pixels; ROWS is a regex')
 command_scaling() {
+    local wanted_rows=${1:-.}
     need_packages time:/usr/bin/time
     build build/kiln
     use_lavapipe
@@ -57,7 +71,9 @@ command_scaling() {
     scaling_row 'inspect, 20 and 200 layers' "${wide[@]}" inspect {}
     scaling_row 'compile, 20 and 200 layers' "${wide[@]}" compile {} -o "$scratch/compiled"
     scaling_row 'run on the CPU, 10 and 100 layers' "${narrow[@]}" run {} "${images[0]}" --device cpu "${out[@]}"
-    scaling_row 'run on lavapipe, 10 and 100 layers' "${narrow[@]}" run {} "${images[0]}" "${lavapipe[@]}" "${out[@]}"
+    # The driver's compiling counts towards the cost of layers. For pixels, the first run fills its cache.
+    MESA_SHADER_CACHE_DISABLE=true scaling_row 'run on lavapipe, 10 and 100 layers' "${narrow[@]}" \
+        run {} "${images[0]}" "${lavapipe[@]}" "${out[@]}"
     scaling_row 'inspect, 0.5 and 5 megapixels' 960x540 3036x1708 inspect "${wide[0]}" --size {}
     scaling_row 'run on the CPU, 0.5 and 5 megapixels' "${images[@]}" run "${narrow[0]}" {} --device cpu "${out[@]}"
     scaling_row 'run on lavapipe, 0.5 and 5 megapixels' "${images[@]}" run "${narrow[0]}" {} "${lavapipe[@]}" "${out[@]}"
