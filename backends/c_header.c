@@ -54,7 +54,7 @@ static const char *member_name(Context *context, Table *taken, const char *name)
     if (stem[0] < 'a') // macros start with capitals
         stem = change_case(context, stem, 'A', 'a');
     size_t length = strlen(stem);
-    bool reserved = text_has_word(reserved_words, stem) || strncmp(stem, "kiln_", 5) == 0 ||
+    bool reserved = text_has_word(reserved_words, stem) || text_starts_with(stem, "kiln_") ||
                     (length > 2 && strcmp(stem + length - 2, "_t") == 0);
     const char *member = text_unique(taken, stem);
     return reserved && member == stem ? arena_printf(context, "%s_", stem) : member; // no stem ends with '_'
@@ -283,7 +283,7 @@ static void print_opening(Header *header, const kiln_plan *plan) {
 void c_header_print(const Graph *graph, const kiln_plan *const *plans, int plan_count, HeaderKind kind, Text *text) {
     Context *context = text->context;
     const char *prefix = text_identifier(context, graph->name);
-    if (strncmp(prefix, "kiln", 4) == 0) // the runtime's own
+    if (text_starts_with(prefix, "kiln")) // the runtime's own
         prefix = arena_printf(context, "model_%s", prefix);
     Header header = {context, text, graph, kind == HEADER_VULKAN, prefix, {context}};
     const kiln_plan *plan = plans[0];

@@ -114,9 +114,8 @@ static const char *tensor(const Printer *printer, const float *values) {
 }
 
 static const char *grid_arguments(Context *context, const Grid *grid) {
-    static const char *const bases[BASE_COUNT] = {"render", "display", "unit"};
     Text text = {context};
-    text_printf(&text, "\"%s\"", bases[grid->base]);
+    text_printf(&text, "\"%s\"", base_name(grid->base));
     for (int axis = 0; axis < 2; axis++) {
         const Extent *extent = &grid->axis[axis];
         if (extent->count)
@@ -191,7 +190,6 @@ static const char *operand(const MapPrinter *at, int index) {
 }
 
 static void print_access(Text *text, const Access *access) {
-    static const char *const borders[] = {"zero", "clamp", "reflect"};
     for (int axis = 0; axis < 2; axis++) {
         AxisAccess along = access->axis[axis];
         if (along.multiply != 1 || along.divide != 1)
@@ -201,7 +199,7 @@ static void print_access(Text *text, const Access *access) {
             text_printf(text, ", %c=Axis(%d)", "xy"[axis], along.offset);
     }
     if (access->border != BORDER_ZERO)
-        text_printf(text, ", border=\"%s\"", borders[access->border]);
+        text_printf(text, ", border=\"%s\"", border_name(access->border));
 }
 
 static void print_read(const MapPrinter *at, int index) {
@@ -399,10 +397,7 @@ static void print_stage(Printer *printer, int index) {
 static void print_return(Printer *printer) {
     const Graph *graph = printer->graph;
     Text *text = &printer->forward;
-    int *depths = NEW(printer->context, int, graph->stages.count);
-    for (const Stage *stage = graph->stages.items; stage < graph->stages.items + graph->stages.count; stage++)
-        if (stage->kind == STAGE_STATE)
-            depths[stage->state.source] = max_int(depths[stage->state.source], stage->state.age);
+    const int *depths = graph_history_depths(printer->context, graph);
     for (int i = 0; i < graph->stages.count; i++)
         if (depths[i])
             text_printf(text, "        frame.remember(\"%s\", %s, frames=%d)\n", variable(printer, i),
@@ -447,10 +442,7 @@ static void print_declarations(Context *context, const Graph *graph, Text *text)
         if (graph->fixed_size[base][0] || graph->fixed_size[base][1])
             text_printf(text, "%s: (%d, %d), ", grid_arguments(context, &(Grid){base}), graph->fixed_size[base][0],
                         graph->fixed_size[base][1]);
-    bool has_state = false;
-    for (int i = 0; i < graph->stages.count; i++)
-        has_state |= graph_stage(graph, i)->kind == STAGE_STATE;
-    text_printf(text, "}\n    HAS_STATE = %s\n", has_state ? "True" : "False");
+    text_printf(text, "}\n    HAS_STATE = %s\n", graph_longest_age(graph) ? "True" : "False");
 }
 
 const char *torch_print(Context *context, const Graph *graph) {

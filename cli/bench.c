@@ -121,9 +121,7 @@ static Report measure(Context *context, Device *device, const Program *program, 
 int command_bench(Context *context, const Options *options) {
     if (options->sizes.count != 1 || options->displays.count > 1)
         fail(context, NOWHERE, "bench takes one size, such as --size 1920x1080, and at most one --display");
-    Device *device = device_from_options(context, options);
-    if (!device)
-        fail(context, NOWHERE, "bench times kernels, so it needs a Vulkan device rather than --device cpu");
+    Device *device = device_for_timing(context, options, "bench");
     const Graph *graph = options_import_model(context, options);
     FrameSize size = synthetic_size(graph, options->sizes, options->displays, 0);
     Report report = measure(context, device, device_compile(context, device, graph, options), size, options);
@@ -131,8 +129,5 @@ int command_bench(Context *context, const Options *options) {
         print_json(context, &report);
     else
         print_text(&report);
-    const char *complaint = device_complaint(context, device);
-    if (complaint)
-        fprintf(stderr, "error: %s\n", complaint);
-    return complaint ? EXIT_CHECK_FAILED : EXIT_OK;
+    return device_conclude(context, device);
 }

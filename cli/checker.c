@@ -9,7 +9,7 @@
 
 // A value to judge, in one frame.
 typedef struct {
-    Measured role;
+    ValueRole role;
     const char *name;
     int stage;
     int dispatch;           // that wrote it, where that matters
@@ -191,15 +191,6 @@ void program_translate_hlsl(Context *context, Program *program, Target target) {
     hlsl_translate_plan(context, &program->plan, target, sources);
 }
 
-static const Tensor *play_on_device(const Checker *checker, Context *memory, const PlayerFrame *frame) {
-    int outputs = checker->graph->outputs.count;
-    Tensor *results = NEW(memory, Tensor, outputs + frame->capture_count);
-    player_run(checker->player, frame);
-    for (int i = 0; i < outputs + frame->capture_count; i++)
-        results[i] = i < outputs ? *player_output(checker->player, i) : *player_captured(checker->player, i - outputs);
-    return results;
-}
-
 // Runs a frame, and returns the state that it leaves or, with `everything`, all that it stores.
 static SubjectList play(Checker *checker, Context *memory, const Frame *frame, bool everything) {
     const Program *program = checker->check->program;
@@ -221,8 +212,7 @@ static SubjectList play(Checker *checker, Context *memory, const Frame *frame, b
     }
     PlayerFrame played = {frame->size, frame->inputs, frame->parameters, frame->reset, captures.items, captures.count};
     const Check *check = checker->check;
-    checker->results =
-        check->play ? check->play(check->user, memory, &played) : play_on_device(checker, memory, &played);
+    checker->results = check->play ? check->play(check->user, memory, &played) : player_run(checker->player, &played);
     for (int i = 0; i < subjects.count; i++)
         subjects.items[i].result = &checker->results[checker->graph->outputs.count + i];
     return subjects;
@@ -251,7 +241,7 @@ static Culprit find_culprit(Checker *checker, Context *memory, int failed) {
 
 // The verdict.
 
-static void measure(Checker *checker, Measured role, const char *name, const Comparison *comparison) {
+static void measure(Checker *checker, ValueRole role, const char *name, const Comparison *comparison) {
     Verdict *verdict = &checker->verdict;
     int at = 0;
     while (at < verdict->measurements.count &&
@@ -358,14 +348,6 @@ static void check_frame(Checker *checker, Context *memory, int index) {
         return;
     }
     advance_from_device(checker, &states);
-}
-
-int graph_longest_age(const Graph *graph) {
-    int age = 0;
-    for (int i = 0; i < graph->stages.count; i++)
-        if (graph_stage(graph, i)->kind == STAGE_STATE)
-            age = max_int(age, graph_stage(graph, i)->state.age);
-    return age;
 }
 
 Verdict check_program(Context *context, const Check *check) {

@@ -31,10 +31,10 @@ typedef enum {
     ROLE_STATE,    // likewise
     ROLE_EXPECTED, // an output against the caller's own
     ROLE_DRIFT     // an output against an interpreter that keeps its own state. It cannot fail a check
-} Measured;
+} ValueRole;
 
 typedef struct {
-    Measured role;
+    ValueRole role;
     const char *name;
     Comparison comparison; // over all frames
 } Measurement;
@@ -59,8 +59,6 @@ typedef struct {
 void program_translate_hlsl(Context *context, Program *program, Target target);
 // Covers every frame of the check.
 FrameSize check_largest_size(const Check *check);
-// How many frames the graph remembers; zero without state.
-int graph_longest_age(const Graph *graph);
 // Fails only on bad input. The device's validation messages, if it has any, fail the check.
 Verdict check_program(Context *context, const Check *check);
 

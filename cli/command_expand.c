@@ -4,6 +4,7 @@
 #include "compiler/expand/expand.h"
 
 #include <stdio.h>
+#include <string.h>
 
 // What is there may be an earlier expansion with edits in it, or the model itself.
 static void refuse_to_replace(Context *context, const File *file) {

@@ -2,6 +2,7 @@
 #include "backends/schema.h"
 #include "cli/commands.h"
 #include "cli/depfile.h"
+#include "cli/model_options.h"
 #include "compiler/import/import.h"
 #include "compiler/kiln.h"
 #include "ir/system.h"
@@ -39,7 +40,7 @@ static Table existing_outputs(Context *context, const char *folder, const kiln_c
         if (!path_exists(output))
             continue;
         const char *resolved = path_resolve(context, output);
-        if (strncmp(resolved, home, strlen(home)) == 0)
+        if (text_starts_with(resolved, home))
             table_set(&outputs, resolved, strlen(resolved), 0);
     }
     return outputs;

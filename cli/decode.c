@@ -1,6 +1,7 @@
 // `kiln decode`: a capture's frames as tensors, so that a trainer sees exactly what `kiln run` gives the model.
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/model_options.h"
 #include "compiler/import/weights.h"
 #include "ir/system.h"
 
@@ -34,7 +35,7 @@ static void write_frame(Context *memory, const Graph *graph, const Sequence *seq
     Text bytes = {memory};
     weights_write(&bytes, tensors);
     folder_create(memory, folder);
-    files_write(memory, &(File){arena_printf(memory, "%s/%d.safetensors", folder, index), bytes.data, bytes.length}, 1);
+    file_write(memory, arena_printf(memory, "%s/%d.safetensors", folder, index), bytes.data, bytes.length);
 }
 
 int command_decode(Context *context, const Options *options) {

@@ -1,11 +1,9 @@
-// Matches files to inputs, works out each frame's size from its images, and loads them.
+// Loads each frame's images, and works out its size from them.
 #include "cli/inputs.h"
 
 #include "cli/manifest.h"
 #include "cli/resample.h"
 #include "ir/system.h"
-
-#include <stdlib.h>
 
 struct Sequence {
     Context *context;
@@ -19,97 +17,6 @@ struct Sequence {
 
 static const Sample *sample_at(const Sequence *sequence, int index) {
     return &sequence->manifest.samples.items[index % sequence->manifest.samples.count];
-}
-
-// Arguments.
-
-// The inputs, outputs or parameters that NAME=VALUE may name.
-typedef struct {
-    const char *noun;
-    StringList names;
-} Names;
-
-static Names input_names(Context *context, const Graph *graph) {
-    Names inputs = {"input"};
-    for (int i = 0; i < graph->inputs.count; i++)
-        APPEND(context, inputs.names, graph->inputs.items[i].name);
-    return inputs;
-}
-
-static const char *describe(Context *context, const Names *all) {
-    Text text = {context};
-    text_printf(&text, all->names.count ? "its %ss are" : "it has no %ss", all->noun);
-    for (int i = 0; i < all->names.count; i++)
-        text_printf(&text, "%s '%s'", i ? "," : "", all->names.items[i]);
-    return text.data;
-}
-
-// Moves `*argument` past NAME= and returns which name that is, or returns -1 if it has none. A path may have an equals
-// sign of its own after a folder's name, or if the file exists.
-static int take_name(Context *context, const Names *all, const char **argument) {
-    for (int i = 0; i < all->names.count; i++) {
-        size_t length = strlen(all->names.items[i]);
-        if (strncmp(*argument, all->names.items[i], length) == 0 && (*argument)[length] == '=') {
-            *argument += length + 1;
-            return i;
-        }
-    }
-    int length = (int)strcspn(*argument, "=/\\");
-    if ((*argument)[length] == '=' && !path_exists(*argument))
-        fail(context, NOWHERE, "the model has no %s '%.*s'; %s", all->noun, length, *argument, describe(context, all));
-    return -1;
-}
-
-// Files without a name go, in order, to whatever has not been named.
-static const char **match_files(Context *context, const Names *all, StringList arguments) {
-    const char **files = NEW(context, const char *, all->names.count);
-    StringList unnamed = {0};
-    for (int i = 0; i < arguments.count; i++) {
-        const char *file = arguments.items[i];
-        int named = take_name(context, all, &file), length = (int)(file - arguments.items[i]) - 1;
-        if (named < 0)
-            APPEND(context, unnamed, file);
-        else if (files[named])
-            fail(context, NOWHERE, "%s '%.*s' is given twice", all->noun, length, arguments.items[i]);
-        else
-            files[named] = file;
-    }
-    int used = 0;
-    for (int i = 0; i < all->names.count && used < unnamed.count; i++)
-        if (!files[i])
-            files[i] = unnamed.items[used++];
-    if (used < unnamed.count)
-        fail(context, NOWHERE, "the model has no %s left for '%s'; %s", all->noun, unnamed.items[used],
-             describe(context, all));
-    return files;
-}
-
-const char **files_for_outputs(Context *context, const Graph *graph, StringList arguments) {
-    Names outputs = {"output"};
-    for (int i = 0; i < graph->outputs.count; i++)
-        APPEND(context, outputs.names, graph->outputs.items[i].name);
-    return match_files(context, &outputs, arguments);
-}
-
-void apply_settings(Context *context, const Graph *graph, StringList settings, float *floats) {
-    Names parameters = {"parameter"};
-    for (int i = 0; i < graph->parameters.count; i++)
-        APPEND(context, parameters.names, graph->parameters.items[i].name);
-    for (int i = 0; i < settings.count; i++) {
-        const char *text = settings.items[i];
-        int named = take_name(context, &parameters, &text);
-        if (named < 0)
-            fail(context, NOWHERE, "--set takes PARAM=VALUE, not '%s'", text);
-        const Parameter *parameter = &graph->parameters.items[named];
-        for (int k = 0; k < parameter->count; k++) {
-            char *end;
-            float value = floats[parameter->offset + k] = strtof(text, &end);
-            if (end == text || !isfinite(value) || *end != (k + 1 < parameter->count ? ',' : 0))
-                fail(context, NOWHERE, "--set %s: '%s' takes %d finite number%s", settings.items[i], parameter->name,
-                     parameter->count, parameter->count == 1 ? "" : "s, with commas between them");
-            text = end + 1;
-        }
-    }
 }
 
 // Data.
@@ -227,13 +134,12 @@ static FrameSize infer_size(Context *context, const Sequence *sequence, const Fr
         const Input *input = &graph->inputs.items[i];
         const Tensor *given = &frame->inputs[i];
         Size wanted = graph_size(graph, &input->grid, size);
-        bool display = input->grid.base == BASE_DISPLAY;
-        const int *base = display ? size.display : size.render;
+        const int *base = input->grid.base == BASE_DISPLAY ? size.display : size.render;
         if (given->width != wanted.logical[0] || given->height != wanted.logical[1])
             fail(context, (Location){sample->files[i]},
                  "the image is %dx%d, but input '%s' must be %dx%d when the %s size is %dx%d", given->width,
-                 given->height, input->name, wanted.logical[0], wanted.logical[1], display ? "display" : "render",
-                 base[0], base[1]);
+                 given->height, input->name, wanted.logical[0], wanted.logical[1], base_name(input->grid.base), base[0],
+                 base[1]);
     }
     graph_check_size(graph, size);
     return size;
@@ -242,14 +148,8 @@ static FrameSize infer_size(Context *context, const Sequence *sequence, const Fr
 // Sequences.
 
 static Sample sample_from_arguments(Context *context, const Graph *graph, const Options *options) {
-    Names inputs = input_names(context, graph);
-    Sample sample = {match_files(context, &inputs, options->inputs), NEW(context, bool, graph->inputs.count),
-                     graph_default_parameters(context, graph)};
-    for (int i = 0; i < graph->inputs.count; i++)
-        if (!sample.files[i])
-            fail(context, NOWHERE, "no file is given for the model's input '%s'; %s", inputs.names.items[i],
-                 describe(context, &inputs));
-    return sample;
+    return (Sample){files_for_inputs(context, graph, options->inputs), NEW(context, bool, graph->inputs.count),
+                    graph_default_parameters(context, graph)};
 }
 
 // A model whose first input ends at white cannot take a capture's linear light, so it gets the displayed picture.
@@ -340,7 +240,7 @@ Tensor sequence_target(Context *memory, const Sequence *sequence, int index, Fra
 // A parameter without a range is taken to stay at its default, until a value shows otherwise.
 static void widen_parameter(Parameter *parameter, const float *values) {
     for (int i = 0; i < parameter->count; i++) {
-        float *range = parameter->range, usual = parameter->defaults ? parameter->defaults[i] : 0;
+        float *range = parameter->range, usual = parameter->defaults[i];
         if (values[i] == usual)
             continue;
         if (range[0] == range[1])

@@ -2,6 +2,7 @@
 #ifndef KILN_CLI_INPUTS_H
 #define KILN_CLI_INPUTS_H
 
+#include "cli/arguments.h"
 #include "cli/options.h"
 #include "cli/picture.h"
 
@@ -52,12 +53,7 @@ static inline float input_white(const Input *input) {
     return bytes && input->format != FORMAT_UNORM8 ? 255 : 1;
 }
 
-// Applies --set to a frame's parameters.
-void apply_settings(Context *context, const Graph *graph, StringList settings, float *floats);
-// Applies --calibrate.
-// Returns the files that it read.
+// Applies --calibrate, and returns the paths of the files that it read.
 StringList inputs_calibrate(Context *context, Graph *graph, const Options *options);
-// Matches arguments of the form FILE or NAME=FILE to the outputs. Those without a file get NULL.
-const char **files_for_outputs(Context *context, const Graph *graph, StringList arguments);
 
 #endif

@@ -1,7 +1,9 @@
 // `kiln inspect`: the kernels that a model compiles to, and what they cost at one size. Needs no device.
 #include "cli/commands.h"
 #include "cli/drawing.h"
-#include "cli/player.h"
+#include "cli/model_options.h"
+#include "cli/synthetic.h"
+#include "cli/transfer.h"
 #include "compiler/import/json.h"
 #include "compiler/settings.h"
 
@@ -23,27 +25,19 @@ typedef struct {
 static FrameSize choose_size(Context *context, const Graph *graph, const Options *options) {
     if (options->sizes.count > 1 || options->displays.count > 1)
         fail(context, NOWHERE, "'kiln inspect' takes one size");
-    FrameSize usual = graph_fixed_size(graph, (FrameSize){{1920, 1080}});
-    Dimensions render = options->sizes.count ? options->sizes.items[0] : (Dimensions){usual.render[0], usual.render[1]};
-    usual = graph_fixed_size(graph, (FrameSize){.display = {2 * render.width, 2 * render.height}});
-    Dimensions display =
-        options->displays.count ? options->displays.items[0] : (Dimensions){usual.display[0], usual.display[1]};
-    return (FrameSize){{render.width, render.height}, {display.width, display.height}};
+    return synthetic_size(graph, synthetic_render_sizes(context, graph, options->sizes, (Dimensions){1920, 1080}),
+                          options->displays, 0);
 }
 
 // What the runtime allocates, before the driver's alignment. The host's own images are not counted.
 static void measure_memory(Inspection *inspection) {
     const kiln_plan *plan = &inspection->program->plan;
-    VkExtent2D render = {(uint32_t)inspection->size.render[0], (uint32_t)inspection->size.render[1]};
-    VkExtent2D display = {(uint32_t)inspection->size.display[0], (uint32_t)inspection->size.display[1]};
-    for (uint32_t i = plan->input_count + plan->output_count; i < plan->resource_count; i++) {
-        VkExtent2D extent;
-        kiln_error error;
-        if (kiln_resource_extent(plan, i, render, display, &extent, &error) != KILN_OK)
-            fail(inspection->context, NOWHERE, "%s", error.message);
-        uint32_t history = plan->resources[i].history;
-        double bytes = (double)plan_pixel_bytes(plan, i) * extent.width * extent.height * (history + 1);
-        *(history ? &inspection->history_bytes : &inspection->scratch_bytes) += bytes;
+    const int32_t *sizes = plan_sizes(inspection->context, plan, inspection->size);
+    for (uint32_t i = kiln_host_image_count(plan); i < plan->resource_count; i++) {
+        const kiln_resource *resource = &plan->resources[i];
+        double pixels = (double)sizes[resource->width] * sizes[resource->height];
+        double bytes = (double)plan_pixel_bytes(plan, i) * pixels * (resource->history + 1);
+        *(resource->history ? &inspection->history_bytes : &inspection->scratch_bytes) += bytes;
     }
     inspection->device_bytes = inspection->scratch_bytes + inspection->history_bytes + plan->weight_bytes;
 }
@@ -183,7 +177,6 @@ int command_inspect(Context *context, const Options *options) {
     const Profile *profile = settings_profile(context, name && strcmp(name, "matrix") != 0 ? name : "matrix-nvidia");
     Inspection inspection = {context, options_import_model(context, options)};
     inspection.size = choose_size(context, inspection.graph, options);
-    graph_check_size(inspection.graph, inspection.size);
     CompileOptions compile = options_for_compiler(options, profile);
     compile.skip_spirv = true;
     inspection.program = compile_and_warn(context, inspection.graph, &compile);

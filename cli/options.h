@@ -2,7 +2,7 @@
 #ifndef KILN_CLI_OPTIONS_H
 #define KILN_CLI_OPTIONS_H
 
-#include "compiler/compile.h"
+#include "ir/text.h"
 
 typedef struct {
     int width, height; // from 1 to MAX_IMAGE_SIDE
@@ -38,15 +38,5 @@ Options options_parse(Context *context, int count, const char *const *arguments)
 int options_count(Context *context, const char *what, const char *text, int limit);
 // A line for each option of the command.
 void options_describe(Text *text, const char *command);
-
-// Gives the inputs the ranges from --range and --calibrate, and returns the files that it read.
-StringList options_set_ranges(Context *context, const Options *options, Graph *graph);
-// Imports the model, and sets those ranges.
-Graph *options_import_model(Context *context, const Options *options);
-// The one profile asked for, else the one that the schedule names, else NULL.
-const char *options_profile_name(Context *context, const Options *options);
-CompileOptions options_for_compiler(const Options *options, const Profile *profile);
-// compile_graph(), with any warning printed.
-Program *compile_and_warn(Context *context, const Graph *graph, const CompileOptions *options);
 
 #endif

@@ -58,9 +58,7 @@ int command_play(Context *context, const Options *options) {
     }
     const Program *program = folder_read_plan(context, options->model);
     graph_check_size(program->imported, size);
-    Device *device = device_from_options(context, options);
-    if (!device)
-        fail(context, NOWHERE, "play needs a Vulkan device rather than --device cpu");
+    Device *device = device_for_timing(context, options, "play");
     if (arguments->count == SIZE_ARGUMENTS)
         print_times(context, device, program, size);
     else

@@ -5,11 +5,6 @@
 // A bilinear fetch may give a texel outside the picture a weight of zero, so a filtered texture's poison is finite.
 #define FILTERED_POISON (-3.0f)
 
-typedef struct {
-    Transfer transfer;
-    HostBuffer staging;
-} Download;
-
 struct Player {
     Context *context;
     Device *device;
@@ -24,8 +19,8 @@ struct Player {
     Context *run; // the latest run's memory
     kiln_frame frame;
     bool has_run;
-    Download *results; // the outputs, then the captures
-    int result_count;
+    TransferList results; // the outputs, then the captures
+    HostBuffer *staging;  // for each of those
 };
 
 // Commands.
@@ -42,15 +37,15 @@ static VkBufferImageCopy image_region(const Transfer *transfer) {
         .imageExtent = {(uint32_t)transfer->tensor.width, (uint32_t)transfer->tensor.height, 1}};
 }
 
-static void record_download(const Player *player, VkCommandBuffer commands, const Download *download) {
-    const Transfer *transfer = &download->transfer;
+static void record_download(const Player *player, VkCommandBuffer commands, int result) {
+    const Transfer *transfer = &player->results.items[result];
+    VkBuffer to = player->staging[result].buffer;
     kiln_storage from = storage_of(player, transfer->resource, 0);
     VkBufferImageCopy region = image_region(transfer);
     if (from.image)
-        player->device->vk.CmdCopyImageToBuffer(commands, from.image, VK_IMAGE_LAYOUT_GENERAL, download->staging.buffer,
-                                                1, &region);
+        player->device->vk.CmdCopyImageToBuffer(commands, from.image, VK_IMAGE_LAYOUT_GENERAL, to, 1, &region);
     else
-        player->device->vk.CmdCopyBuffer(commands, from.buffer, download->staging.buffer, 1,
+        player->device->vk.CmdCopyBuffer(commands, from.buffer, to, 1,
                                          &(VkBufferCopy){.size = transfer_bytes(transfer)});
 }
 
@@ -78,10 +73,10 @@ static void after_dispatches(void *user, VkCommandBuffer commands, uint32_t done
     const Player *player = user;
     if (done == 0 && player->options.poison)
         record_poison(player, commands);
-    for (int i = 0; i < player->result_count; i++)
-        if (player->results[i].transfer.dispatches_done == (int)done) {
+    for (int i = 0; i < player->results.count; i++)
+        if (player->results.items[i].dispatches_done == (int)done) {
             device_barrier(player->device);
-            record_download(player, commands, &player->results[i]);
+            record_download(player, commands, i);
             device_barrier(player->device);
         }
 }
@@ -97,14 +92,8 @@ static VkExtent2D extent_from(const int size[2]) {
     return (VkExtent2D){(uint32_t)size[0], (uint32_t)size[1]};
 }
 
-static VkExtent2D resource_extent(const Player *player, uint32_t resource, FrameSize size) {
-    VkExtent2D extent = {0};
-    kiln_error error;
-    check(player,
-          kiln_resource_extent(player->plan, resource, extent_from(size.render), extent_from(size.display), &extent,
-                               &error),
-          &error);
-    return extent;
+static VkExtent2D resource_extent(const kiln_resource *resource, const int32_t *sizes) {
+    return extent_from((int[]){sizes[resource->width], sizes[resource->height]});
 }
 
 static void destroy_runtime(void *object) {
@@ -130,11 +119,12 @@ Player *player_create(Context *context, Device *device, const kiln_plan *plan, P
                               options.max_binding_bytes};
     check(player, kiln_context_create(&view, &player->view, &error), &error);
 
+    const int32_t *sizes = plan_sizes(context, plan, options.largest);
     player->images = NEW(context, DeviceImage, kiln_host_image_count(plan));
     player->views = NEW(context, kiln_image, kiln_host_image_count(plan));
     for (uint32_t i = 0; i < kiln_host_image_count(plan); i++) {
         player->images[i] =
-            device_image(context, device, &plan->resources[i], resource_extent(player, i, options.largest));
+            device_image(context, device, &plan->resources[i], resource_extent(&plan->resources[i], sizes));
         player->views[i] = player->images[i].view;
     }
     player->filtered = NEW(context, bool, plan->resource_count);
@@ -146,11 +136,12 @@ Player *player_create(Context *context, Device *device, const kiln_plan *plan, P
     return player;
 }
 
-static void record_input(Player *player, VkCommandBuffer commands, uint32_t input, const PlayerFrame *frame) {
+static void record_input(Player *player, VkCommandBuffer commands, uint32_t input, const PlayerFrame *frame,
+                         const int32_t *sizes) {
     const kiln_resource *resource = &player->plan->resources[input];
     const DeviceImage *image = &player->images[input];
     const Tensor *tensor = &frame->inputs[input];
-    VkExtent2D extent = resource_extent(player, input, frame->size);
+    VkExtent2D extent = resource_extent(resource, sizes);
     bool whole = tensor->width == (int)extent.width && tensor->height == (int)extent.height;
     if (tensor->channels != (int)resource->channels || !(whole || frame->repeat_inputs))
         fail(player->context, NOWHERE, "input '%s' is %dx%d with %d channels, but must be %ux%u with %u",
@@ -179,18 +170,15 @@ static void record_input(Player *player, VkCommandBuffer commands, uint32_t inpu
 }
 
 static void prepare_results(Player *player, const PlayerFrame *frame) {
-    player->result_count = 0;
-    if (frame->skip_results)
-        return;
-    TransferList transfers =
-        transfers_for_results(player->run, player->plan, frame->size, frame->captures, frame->capture_count);
-    player->results = NEW(player->run, Download, transfers.count);
-    for (const Transfer *transfer = transfers.items; player->result_count < transfers.count; transfer++)
-        player->results[player->result_count++] =
-            (Download){*transfer, device_host_buffer(player->run, player->device, transfer_bytes(transfer))};
+    player->results = frame->skip_results ? (TransferList){0}
+                                          : transfers_for_results(player->run, player->plan, frame->size,
+                                                                  frame->captures, frame->capture_count);
+    player->staging = NEW(player->run, HostBuffer, player->results.count);
+    for (int i = 0; i < player->results.count; i++)
+        player->staging[i] = device_host_buffer(player->run, player->device, transfer_bytes(&player->results.items[i]));
 }
 
-void player_run(Player *player, const PlayerFrame *frame) {
+const Tensor *player_run(Player *player, const PlayerFrame *frame) {
     const kiln_plan *plan = player->plan;
     context_destroy(player->run);
     player->run = context_child(player->context);
@@ -203,19 +191,21 @@ void player_run(Player *player, const PlayerFrame *frame) {
                                  .reset = frame->reset};
     if (frame->parameters)
         player->frame.parameters = COPY(player->run, float, frame->parameters, plan->parameter_floats);
+    const int32_t *sizes = plan_sizes(player->run, plan, frame->size);
     prepare_results(player, frame);
 
     VkCommandBuffer commands = device_begin(player->device);
     device_barrier(player->device);
     for (uint32_t i = 0; i < plan->input_count; i++)
-        record_input(player, commands, i, frame);
+        record_input(player, commands, i, frame, sizes);
     device_barrier(player->device);
     player_record(player, commands, after_dispatches, player);
     device_finish(player->device);
     player->has_run = true;
     player->frame.reset = VK_FALSE;
-    for (int i = 0; i < player->result_count; i++)
-        transfer_unpack(&player->results[i].transfer, player->results[i].staging.data);
+    for (int i = 0; i < player->results.count; i++)
+        transfer_unpack(&player->results.items[i], player->staging[i].data);
+    return transfer_tensors(player->run, player->results);
 }
 
 void player_record(Player *player, VkCommandBuffer commands, void (*hook)(void *, VkCommandBuffer, uint32_t),
@@ -227,11 +217,7 @@ void player_record(Player *player, VkCommandBuffer commands, void (*hook)(void *
 }
 
 const Tensor *player_output(const Player *player, int output) {
-    return &player->results[output].transfer.tensor;
-}
-
-const Tensor *player_captured(const Player *player, int capture) {
-    return &player->results[(int)player->plan->output_count + capture].transfer.tensor;
+    return &player->results.items[output].tensor;
 }
 
 const kiln_pipelines *player_pipelines(const Player *player) {

@@ -34,11 +34,11 @@ typedef struct {
 
 // The player lives as long as `context`, which must not outlive the device; so must the plan.
 Player *player_create(Context *context, Device *device, const kiln_plan *plan, PlayerOptions options);
-// Runs one frame, and waits for it.
-void player_run(Player *player, const PlayerFrame *frame);
-// These are valid until the next run. Outputs have their logical extent.
+// Runs one frame, and waits for it. Returns its outputs, at their logical extents, and then its captures. They are
+// valid until the next run.
+const Tensor *player_run(Player *player, const PlayerFrame *frame);
+// Of the latest run.
 const Tensor *player_output(const Player *player, int output);
-const Tensor *player_captured(const Player *player, int capture);
 
 // For timing: records the latest run's frame again, from the inputs already on the device, with a kiln_frame's hook.
 void player_record(Player *player, VkCommandBuffer commands, void (*hook)(void *, VkCommandBuffer, uint32_t),

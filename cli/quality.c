@@ -87,8 +87,7 @@ void quality_add(Quality *quality, int frame, const Tensor *picture, const Tenso
     Score score = {frame, mean_squared_difference(picture, target), ssim(memory, picture, target),
                    follows ? mean_squared_difference(&error, &quality->error) : NAN};
     APPEND(quality->context, quality->scores, score);
-    if (quality->latest)
-        context_destroy(quality->latest);
+    context_destroy(quality->latest);
     quality->latest = memory;
     quality->error = error;
 }

@@ -78,8 +78,8 @@ static float output_scale(const Graph *graph, const Output *output, FrameSize si
     const Grid *from = graph->inputs.count ? &graph->inputs.items[0].grid : to;
     if (from->base != to->base)
         return (float)graph_size(graph, to, size).logical[axis] / (float)graph_size(graph, from, size).logical[axis];
-    Ratio in = extent_ratio(&from->axis[axis]), out = extent_ratio(&to->axis[axis]);
-    return (float)(out.numerator * in.denominator) / (float)(out.denominator * in.numerator);
+    Ratio scale = ratio_divide(extent_ratio(&to->axis[axis]), extent_ratio(&from->axis[axis]));
+    return (float)scale.numerator / (float)scale.denominator;
 }
 
 static void write_output(Context *context, const char *path, const Graph *graph, int index, const Tensor *value,
@@ -137,8 +137,5 @@ int command_run(Context *context, const Options *options) {
         print_json(context, graph, &engine, sequence_length(sequence), &quality);
     else if (quality.scores.count)
         quality_print(&quality);
-    const char *complaint = engine.device ? device_complaint(context, engine.device) : NULL;
-    if (complaint)
-        fprintf(stderr, "error: %s\n", complaint);
-    return complaint ? EXIT_CHECK_FAILED : EXIT_OK;
+    return device_conclude(context, engine.device);
 }

@@ -3,6 +3,7 @@
 #include "backends/schema.h"
 #include "backends/spirv.h"
 #include "cli/checker.h"
+#include "cli/model_options.h"
 #include "cli/raw_file.h"
 #include "cli/synthetic.h"
 #include "compiler/folder.h"
@@ -100,7 +101,7 @@ static bool may_go_on(Request *request) {
 // Most kernels have been in an earlier trial, perhaps under another name: that is in the opening comment.
 static Spirv find_spirv(Runner *runner, const char *name, const char *glsl) {
     const char *code = glsl;
-    while (strncmp(code, "//", 2) == 0 || strncmp(code, "#version", 8) == 0)
+    while (text_starts_with(code, "//") || text_starts_with(code, "#version"))
         code += strcspn(code, "\n") + 1;
     if (table_get(&runner->known, code, strlen(code)) < 0) {
         Spirv spirv = spirv_compile(runner->context, name, glsl, runner->flow->profile->vulkan_minor);

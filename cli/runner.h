@@ -3,6 +3,7 @@
 #ifndef KILN_CLI_RUNNER_H
 #define KILN_CLI_RUNNER_H
 
+#include "backends/target.h"
 #include "cli/options.h"
 #include "compiler/tune/tune.h"
 

@@ -10,6 +10,13 @@
 
 enum { PATCH_SIDE = 256 };
 
+DimensionsList synthetic_render_sizes(Context *context, const Graph *graph, DimensionsList given, Dimensions usual) {
+    FrameSize allowed = graph_fixed_size(graph, (FrameSize){{usual.width, usual.height}});
+    if (!given.count)
+        APPEND(context, given, (Dimensions){allowed.render[0], allowed.render[1]});
+    return given;
+}
+
 FrameSize synthetic_size(const Graph *graph, DimensionsList sizes, DimensionsList displays, int index) {
     Dimensions render = sizes.items[index % sizes.count], display = {0};
     if (!graph_uses_display(graph))

@@ -4,6 +4,8 @@
 
 #include "cli/inputs.h"
 
+// The `given` sizes or, if there are none, `usual` with the sides that the model fixes in place of its own.
+DimensionsList synthetic_render_sizes(Context *context, const Graph *graph, DimensionsList given, Dimensions usual);
 // The sizes of frame `index`: `sizes` and `displays` are each used in turn. With no display size, it is twice the
 // largest render size.
 FrameSize synthetic_size(const Graph *graph, DimensionsList sizes, DimensionsList displays, int index);

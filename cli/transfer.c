@@ -2,6 +2,14 @@
 
 #include "cli/image.h"
 
+const int32_t *plan_sizes(Context *context, const kiln_plan *plan, FrameSize size) {
+    int32_t *sizes = NEW(context, int32_t, KILN_SIZE_GIVEN + plan->formula_count);
+    kiln_error error;
+    if (kiln_compute_sizes(plan, extent_of(size.render), extent_of(size.display), sizes, &error) != KILN_OK)
+        fail(context, NOWHERE, "%s", error.message);
+    return sizes;
+}
+
 Transfer transfer_for_image(const kiln_plan *plan, uint32_t resource) {
     static const struct {
         Format format;
@@ -106,10 +114,7 @@ static Transfer transfer_for_capture(Context *context, const kiln_plan *plan, Ca
 
 TransferList transfers_for_results(Context *context, const kiln_plan *plan, FrameSize size, const Capture *captures,
                                    int capture_count) {
-    int32_t *sizes = NEW(context, int32_t, KILN_SIZE_GIVEN + plan->formula_count);
-    kiln_error error;
-    if (kiln_compute_sizes(plan, extent_of(size.render), extent_of(size.display), sizes, &error) != KILN_OK)
-        fail(context, NOWHERE, "%s", error.message);
+    const int32_t *sizes = plan_sizes(context, plan, size);
     TransferList transfers = {0};
     for (uint32_t i = plan->input_count; i < kiln_host_image_count(plan); i++) {
         const kiln_resource *output = &plan->resources[i];

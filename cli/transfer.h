@@ -40,6 +40,8 @@ size_t transfer_bytes(const Transfer *transfer);
 void transfer_pack(const Transfer *transfer, void *staging);
 void transfer_unpack(const Transfer *transfer, const void *staging);
 
+// What the plan's resources and dispatches index. Fails if the plan does not allow the size.
+const int32_t *plan_sizes(Context *context, const kiln_plan *plan, FrameSize size);
 // Of one copy of the resource, over all its layers.
 size_t plan_pixel_bytes(const kiln_plan *plan, uint32_t resource);
 

@@ -65,9 +65,7 @@ static const Profile *choose_profile(Context *context, const Options *options) {
         fail(context, NOWHERE, "--target says what a runner plays, so it needs --runner");
     // It stays open: on a machine with no display, NVIDIA's driver shuts a GPU down when its last user leaves, and
     // every trial would wait for it to start again.
-    const Device *device = device_from_options(context, options);
-    if (!device)
-        fail(context, NOWHERE, "tune times kernels, so it needs a Vulkan device rather than --device cpu");
+    const Device *device = device_for_timing(context, options, "tune");
     return device_profile(device, name);
 }
 

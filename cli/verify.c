@@ -3,13 +3,14 @@
 #include "cli/checker.h"
 #include "cli/commands.h"
 #include "cli/device_options.h"
+#include "cli/synthetic.h"
 #include "compiler/folder.h"
 #include "compiler/import/json.h"
 
 #include <stdio.h>
 
 // Odd, and more than one tile of any kernel each way.
-static const FrameSize default_size = {{131, 69}};
+static const Dimensions default_size = {131, 69};
 
 static const char *const role_names[] = {"output", "state", "expected", "drift"};
 
@@ -75,12 +76,9 @@ static void take_frames(Context *context, const Options *options, Check *check) 
     int frames = max_int(age ? age + 3 : 1, max_int(options->sizes.count, options->displays.count));
     if (!options->inputs.count) {
         check->frames = options->frames ? options->frames : frames;
-        check->sizes = options->sizes;
+        check->sizes = synthetic_render_sizes(context, check->graph, options->sizes, default_size);
         check->displays = options->displays;
         check->settings = options->settings;
-        FrameSize usual = graph_fixed_size(check->graph, default_size);
-        if (!check->sizes.count)
-            APPEND(context, check->sizes, (Dimensions){usual.render[0], usual.render[1]});
         return;
     }
     // An expected output belongs to a stated number of frames, and a manifest has its own.

@@ -73,6 +73,8 @@ int graph_add_input(Graph *graph, Input input) {
 int graph_add_parameter(Graph *graph, Parameter parameter) {
     if (parameter.count < 1 || parameter.count > MAX_PARAMETER_FLOATS - graph->parameter_floats)
         fail(graph->context, graph->where, "the parameters may hold at most %d floats", MAX_PARAMETER_FLOATS);
+    if (!parameter.defaults)
+        parameter.defaults = NEW(graph->context, float, parameter.count);
     parameter.offset = graph->parameter_floats;
     graph->parameter_floats += parameter.count;
     APPEND(graph->context, graph->parameters, parameter);
@@ -202,6 +204,24 @@ bool graph_uses_display(const Graph *graph) {
     return false;
 }
 
+int *graph_history_depths(Context *context, const Graph *graph) {
+    int *depths = NEW(context, int, graph->stages.count);
+    for (int i = 0; i < graph->stages.count; i++) {
+        const Stage *stage = graph_stage(graph, i);
+        if (stage->kind == STAGE_STATE)
+            depths[stage->state.source] = max_int(depths[stage->state.source], stage->state.age);
+    }
+    return depths;
+}
+
+int graph_longest_age(const Graph *graph) {
+    int age = 0;
+    for (int i = 0; i < graph->stages.count; i++)
+        if (graph_stage(graph, i)->kind == STAGE_STATE)
+            age = max_int(age, graph_stage(graph, i)->state.age);
+    return age;
+}
+
 IntList graph_sources(Context *context, const Graph *graph, int stage) {
     const Stage *reader = graph_stage(graph, stage);
     IntList sources = {0};
@@ -241,18 +261,18 @@ FrameSize graph_fixed_size(const Graph *graph, FrameSize frame) {
     return frame;
 }
 
-static void check_fixed_size(const Graph *graph, const char *base, const int given[2], const int fixed[2]) {
+static void check_fixed_size(const Graph *graph, Base base, const int given[2], const int fixed[2]) {
     if (given[0] != fixed[0] || given[1] != fixed[1])
-        fail(graph->context, NOWHERE, "the model runs only at a %s size of %dx%d, not %dx%d: %s", base, fixed[0],
-             fixed[1], given[0], given[1], graph->fixed_cause);
+        fail(graph->context, NOWHERE, "the model runs only at a %s size of %dx%d, not %dx%d: %s", base_name(base),
+             fixed[0], fixed[1], given[0], given[1], graph->fixed_cause);
 }
 
 void graph_check_size(const Graph *graph, FrameSize frame) {
     bool display = graph_uses_display(graph);
     FrameSize fixed = graph_fixed_size(graph, frame);
-    check_fixed_size(graph, "render", frame.render, fixed.render);
+    check_fixed_size(graph, BASE_RENDER, frame.render, fixed.render);
     if (display)
-        check_fixed_size(graph, "display", frame.display, fixed.display);
+        check_fixed_size(graph, BASE_DISPLAY, frame.display, fixed.display);
     for (int axis = 0; axis < 2; axis++)
         if (frame.render[axis] < 1 || frame.render[axis] > MAX_IMAGE_SIDE ||
             (display && (frame.display[axis] < 1 || frame.display[axis] > MAX_IMAGE_SIDE)))
@@ -271,8 +291,7 @@ float *graph_default_parameters(Context *context, const Graph *graph) {
     float *defaults = NEW(context, float, graph->parameter_floats);
     for (int i = 0; i < graph->parameters.count; i++) {
         const Parameter *parameter = &graph->parameters.items[i];
-        if (parameter->defaults)
-            memcpy(defaults + parameter->offset, parameter->defaults, parameter->count * sizeof(float));
+        memcpy(defaults + parameter->offset, parameter->defaults, parameter->count * sizeof(float));
     }
     return defaults;
 }
@@ -288,4 +307,9 @@ int64_t graph_conv_macs(const Graph *graph, int stage) {
 const char *format_name(Format format) {
     static const char *const names[] = {"float32", "float16", "unorm8"};
     return names[format];
+}
+
+const char *border_name(Border border) {
+    static const char *const names[] = {"zero", "clamp", "reflect"};
+    return names[border];
 }

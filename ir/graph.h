@@ -202,7 +202,7 @@ Graph *graph_create(Context *context, const char *name);
 int graph_add_stage(Graph *graph, Stage stage);
 // Returns the stage to read: the input with NaN and infinity replaced by zero.
 int graph_add_input(Graph *graph, Input input);
-// Returns the offset of its first float.
+// Returns the offset of its first float. NULL defaults mean zeros.
 int graph_add_parameter(Graph *graph, Parameter parameter);
 // Zero strides, dilations and groups mean one; a NULL bias means zeros.
 int graph_add_conv(Graph *graph, const char *name, Conv conv, int channels);
@@ -238,6 +238,10 @@ static inline int map_result_count(const Stage *stage) {
 // -1 if there is none.
 int graph_find_stage(const Graph *graph, const char *name);
 bool graph_uses_display(const Graph *graph);
+// For each stage, how many frames of its value the states remember.
+int *graph_history_depths(Context *context, const Graph *graph);
+// The largest of those; zero without state.
+int graph_longest_age(const Graph *graph);
 // The distinct stages whose pixels `stage` reads in this frame.
 IntList graph_sources(Context *context, const Graph *graph, int stage);
 Size graph_size(const Graph *graph, const Grid *grid, FrameSize frame);
@@ -250,11 +254,12 @@ float *graph_default_parameters(Context *context, const Graph *graph);
 // Multiply-adds of one output pixel, for all channels; zero for other stages than convolutions.
 int64_t graph_conv_macs(const Graph *graph, int stage);
 const char *format_name(Format format);
+const char *border_name(Border border);
 
 // Fails if the graph breaks a rule in this file.
 void graph_verify(const Graph *graph);
 void graph_print(const Graph *graph, Text *text);
-// Such as "render", "display" or "render (n/2, n/2)".
+// Such as "render", "display" or "render (w/2, h/2)".
 const char *grid_describe(Context *context, const Grid *grid);
 
 #endif

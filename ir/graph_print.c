@@ -10,18 +10,16 @@ static const char *describe_step(Context *context, const char *value, ExtentStep
 }
 
 const char *grid_describe(Context *context, const Grid *grid) {
-    static const char *const bases[] = {"render", "display", "unit"};
     const char *sides[2] = {"w", "h"};
     if (!grid->axis[0].count && !grid->axis[1].count)
-        return bases[grid->base];
+        return base_name(grid->base);
     for (int axis = 0; axis < 2; axis++)
         for (int i = 0; i < grid->axis[axis].count; i++)
             sides[axis] = describe_step(context, sides[axis], grid->axis[axis].steps[i]);
-    return arena_printf(context, "%s (%s, %s)", bases[grid->base], sides[0], sides[1]);
+    return arena_printf(context, "%s (%s, %s)", base_name(grid->base), sides[0], sides[1]);
 }
 
 static void print_read(const Graph *graph, const Node *node, Text *text) {
-    static const char *const borders[] = {"zero", "clamp", "reflect"};
     const char *verb = node->kind == NODE_READ ? "read" : node->kind == NODE_FETCH ? "fetch" : "sample";
     text_printf(text, "%s %s[%d", verb, graph_stage(graph, node->stage)->name, node->channel);
     if (node->channel_stride)
@@ -36,7 +34,7 @@ static void print_read(const Graph *graph, const Node *node, Text *text) {
         text_printf(text, " %s", describe_step(text->context, axis ? "y" : "x", step));
     }
     if (node->kind == NODE_READ)
-        text_printf(text, " %s", borders[node->access.border]);
+        text_printf(text, " %s", border_name(node->access.border));
 }
 
 static void print_node(const Graph *graph, const Node *node, Text *text) {

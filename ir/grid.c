@@ -6,6 +6,11 @@
 
 enum { MAX_ADD = 1 << 24 };
 
+const char *base_name(Base base) {
+    static const char *const names[BASE_COUNT] = {"render", "display", "unit"};
+    return names[base];
+}
+
 static bool in_limits(int64_t multiply, int64_t add, int64_t divide) {
     return multiply >= 1 && multiply <= MAX_GRID_RATIO && divide >= 1 && divide <= MAX_GRID_RATIO &&
            llabs(add) <= MAX_ADD;

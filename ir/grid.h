@@ -35,6 +35,8 @@ typedef struct {
     int modulus, residue;
 } Padding;
 
+const char *base_name(Base base);
+
 // Appends a step, in canonical form. Returns false past MAX_EXTENT_STEPS or MAX_GRID_RATIO.
 bool extent_then(Extent *extent, ExtentStep step);
 int extent_at(const Extent *extent, int base_size);

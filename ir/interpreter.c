@@ -24,19 +24,17 @@ static void plan_lifetimes(Interpreter *interpreter) {
     Context *scratch = context_child(interpreter->context);
     int *last_reader = NEW(scratch, int, graph->stages.count);
     for (int i = 0; i < graph->stages.count; i++) {
-        const Stage *stage = graph_stage(graph, i);
         IntList sources = graph_sources(scratch, graph, i);
         last_reader[i] = i;
         for (int k = 0; k < sources.count; k++)
             last_reader[sources.items[k]] = i;
-        if (stage->kind == STAGE_STATE) {
-            History *history = &interpreter->histories[stage->state.source];
-            history->depth = max_int(history->depth, stage->state.age);
-        }
     }
-    for (int i = 0; i < graph->stages.count; i++)
-        if (!interpreter->histories[i].depth)
+    const int *depths = graph_history_depths(scratch, graph);
+    for (int i = 0; i < graph->stages.count; i++) {
+        interpreter->histories[i].depth = depths[i];
+        if (!depths[i])
             APPEND(interpreter->context, interpreter->last_read_by[last_reader[i]], i);
+    }
     context_destroy(scratch);
 }
 

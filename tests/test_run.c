@@ -1,5 +1,6 @@
 // `kiln run` as a user calls it: matching files to inputs, luma, alpha, ranges, sizes and sequences.
 #include "cli/inputs.h"
+#include "cli/model_options.h"
 #include "compiler/import/json.h"
 #include "tests/tensors.h"
 

@@ -4,13 +4,17 @@
 
 // Through the player.
 
-// The input is each pixel's index. Returns the output's pixel (3, 1).
-static const float *play(Fixture *fixture, Player *player, int width, bool reset, const Capture *capture) {
+// The input is each pixel's index. Returns the output, and then any capture.
+static const Tensor *run(Fixture *fixture, Player *player, int width, bool reset, const Capture *capture) {
     Tensor input = tensor_create(fixture->context, 2, width, 3);
     for (int i = 0; i < width * 3; i++)
         input.data[i] = (float)i;
-    player_run(player, &(PlayerFrame){{{width, 3}}, &input, NULL, reset, capture, capture != NULL});
-    const Tensor *output = player_output(player, 0);
+    return player_run(player, &(PlayerFrame){{{width, 3}}, &input, NULL, reset, capture, capture != NULL});
+}
+
+// Returns the output's pixel (3, 1).
+static const float *play(Fixture *fixture, Player *player, int width, bool reset) {
+    const Tensor *output = run(fixture, player, width, reset, NULL);
     assert_int_equal(output->width, width);
     float *pixel = NEW(fixture->context, float, 4);
     for (int channel = 0; channel < 4; channel++)
@@ -25,23 +29,23 @@ static Player *make_player(Fixture *fixture) {
 static void state_follows_resizes_and_resets(void **state) {
     Fixture *fixture = make_fixture(state);
     Player *player = make_player(fixture);
-    assert_pixel(play(fixture, player, 10, false, NULL), 26, 0, 0, 20);
-    assert_pixel(play(fixture, player, 20, false, NULL), 26 + 46, 0, 10, 20);
-    assert_pixel(play(fixture, player, 7, false, NULL), 72 + 20, 26, 20, 20);
-    assert_pixel(play(fixture, player, 7, false, NULL), 92 + 20, 72, 7, 20);
-    assert_pixel(play(fixture, player, 9, true, NULL), 24, 0, 0, 20);
-    assert_pixel(play(fixture, player, 9, false, NULL), 48, 0, 9, 20);
-    assert_pixel(play(fixture, player, 9, false, NULL), 72, 24, 9, 20);
+    assert_pixel(play(fixture, player, 10, false), 26, 0, 0, 20);
+    assert_pixel(play(fixture, player, 20, false), 26 + 46, 0, 10, 20);
+    assert_pixel(play(fixture, player, 7, false), 72 + 20, 26, 20, 20);
+    assert_pixel(play(fixture, player, 7, false), 92 + 20, 72, 7, 20);
+    assert_pixel(play(fixture, player, 9, true), 24, 0, 0, 20);
+    assert_pixel(play(fixture, player, 9, false), 48, 0, 9, 20);
+    assert_pixel(play(fixture, player, 9, false), 72, 24, 9, 20);
     finish_silently(fixture);
 }
 
 static void stored_values_can_be_read(void **state) {
     Fixture *fixture = make_fixture(state);
     Player *player = make_player(fixture);
-    play(fixture, player, 10, false, &(Capture){{0, SCALED, .plane_channels = 1}, 1, 10, 3});
-    assert_true(player_captured(player, 0)->data[29] == 29 * WEIGHT);
-    play(fixture, player, 10, false, &(Capture){{1, SUM}, 1, 10, 3});
-    assert_true(player_captured(player, 0)->data[29] == 2 * 29 * WEIGHT);
+    const Tensor *results = run(fixture, player, 10, false, &(Capture){{0, SCALED, .plane_channels = 1}, 1, 10, 3});
+    assert_true(results[1].data[29] == 29 * WEIGHT);
+    results = run(fixture, player, 10, false, &(Capture){{1, SUM}, 1, 10, 3});
+    assert_true(results[1].data[29] == 2 * 29 * WEIGHT);
     finish_silently(fixture);
 }
 
@@ -49,7 +53,7 @@ static void unwritten_pixels_are_nan(void **state) {
     Fixture *fixture = make_fixture(state);
     fixture->formulas[0].add = 0; // rounds the groups down
     Player *player = make_player(fixture);
-    play(fixture, player, 10, false, NULL);
+    play(fixture, player, 10, false);
     assert_true(isfinite(player_output(player, 0)->data[7]));
     assert_true(isnan(player_output(player, 0)->data[8]));
 }
@@ -57,7 +61,7 @@ static void unwritten_pixels_are_nan(void **state) {
 static void layers_notice_a_missing_barrier(void **state) {
     Fixture *fixture = make_fixture(state);
     fixture->dispatches[1].barrier = 0;
-    play(fixture, make_player(fixture), 10, false, NULL);
+    play(fixture, make_player(fixture), 10, false);
     assert_true(fixture->device->message_count > 0);
     assert_contains(fixture->device->first_message, "READ_AFTER_WRITE");
 }

@@ -120,7 +120,7 @@ static void right_kernels_pass(void **state) {
     edit_output(&fixture, STORE);
     Verdict verdict = assert_check_passes(&fixture);
     assert_true(verdict.tolerance == 1e-5);
-    const Measured roles[] = {ROLE_OUTPUT, ROLE_STATE, ROLE_DRIFT};
+    const ValueRole roles[] = {ROLE_OUTPUT, ROLE_STATE, ROLE_DRIFT};
     assert_int_equal(verdict.measurements.count, COUNT_OF(roles));
     for (int i = 0; i < COUNT_OF(roles); i++) {
         assert_int_equal(verdict.measurements.items[i].role, roles[i]);
