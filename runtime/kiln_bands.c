@@ -53,8 +53,8 @@ kiln_status kiln_band_height(const kiln_playback *playback, const kiln_dispatch 
     return KILN_OK;
 }
 
-kiln_range kiln_band_range(const kiln_playback *playback, const kiln_binding *binding, uint32_t first_group,
-                           uint64_t limit) {
+kiln_buffer_range kiln_band_range(const kiln_playback *playback, const kiln_binding *binding, uint32_t first_group,
+                                  uint64_t limit) {
     const kiln_rows *rows = &binding->rows;
     uint64_t offset = 0, size = kiln_playback_buffer_bytes(playback, binding->resource);
     if (rows->bytes_per_pixel && used_bytes(playback, binding) > limit) {
@@ -63,7 +63,7 @@ kiln_range kiln_band_range(const kiln_playback *playback, const kiln_binding *bi
         // The last groups may lie wholly below a short tensor, and then touch none of it.
         offset = (offset < size ? offset : size - 1) / KILN_BINDING_ALIGNMENT * KILN_BINDING_ALIGNMENT;
     }
-    return (kiln_range){offset, size - offset < limit ? size - offset : limit};
+    return (kiln_buffer_range){offset, size - offset < limit ? size - offset : limit};
 }
 
 void kiln_band_constants(kiln_playback *playback, const kiln_dispatch *dispatch, uint32_t first_group, uint64_t limit) {

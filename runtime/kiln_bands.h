@@ -11,17 +11,17 @@ extern "C" {
 
 enum { KILN_BINDING_ALIGNMENT = 256 }; // of every offset into a buffer
 
-typedef struct kiln_range {
+typedef struct kiln_buffer_range {
     uint64_t offset, bytes;
-} kiln_range;
+} kiln_buffer_range;
 
 // How many rows of groups a band may have, in any frame; 0 if the dispatch needs no bands. Call it after
 // kiln_playback_init(), before any frame. Fails if even one row of groups touches too much.
 kiln_status kiln_band_height(const kiln_playback *playback, const kiln_dispatch *dispatch, uint64_t limit,
                              uint32_t *height, kiln_error *error);
 // What to bind of a buffer in the prepared frame, for the band that starts at this row of groups.
-kiln_range kiln_band_range(const kiln_playback *playback, const kiln_binding *binding, uint32_t first_group,
-                           uint64_t limit);
+kiln_buffer_range kiln_band_range(const kiln_playback *playback, const kiln_binding *binding, uint32_t first_group,
+                                  uint64_t limit);
 // Changes playback->constants to that band's. A dispatch without bands needs the prepared frame's own.
 void kiln_band_constants(kiln_playback *playback, const kiln_dispatch *dispatch, uint32_t first_group, uint64_t limit);
 

@@ -93,7 +93,7 @@ typedef struct kiln_playback {
 
     // Of the frame last prepared.
     const int32_t *sizes;
-    uint32_t *constants; // kiln_constant_bytes() of them
+    uint32_t *constants; // kiln_constant_bytes() long
     uint32_t first;      // no frame has come before: the weights are not on the device yet
     // The history is forgotten. Fill the player's own textures with zeros before the dispatches: a bilinear fetch at
     // the picture's edge gives the texel beyond it no weight, but zero times NaN is NaN.

@@ -119,7 +119,7 @@ static VkDescriptorBufferInfo describe_buffer(const kiln_context *context, const
                                         kiln_constant_bytes(plan)};
     if (binding->kind == KILN_BINDING_WEIGHTS_UNIFORM || binding->kind == KILN_BINDING_WEIGHTS_STORAGE)
         return (VkDescriptorBufferInfo){context->weights.storage.buffer, binding->offset, binding->size};
-    kiln_range range = kiln_band_range(&context->playback, binding, band->first_group, context->binding_limit);
+    kiln_buffer_range range = kiln_band_range(&context->playback, binding, band->first_group, context->binding_limit);
     return (VkDescriptorBufferInfo){kiln_context_storage(context, binding->resource, binding->age).buffer, range.offset,
                                     range.bytes};
 }

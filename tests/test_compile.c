@@ -307,6 +307,13 @@ static void the_library_compiles_in_memory_and_reports_failures(void **state) {
     assert_exit(RUN(*state, "c++", "-x", "c++", "-Wall", "-Werror", "-fsyntax-only", "compiler/kiln.h"), 0);
 }
 
+// As in an editor that compiles a model and then plays it.
+static void the_public_headers_go_together(void **state) {
+    assert_exit(RUN(*state, "c++", "-x", "c++", "-Wall", "-Werror", "-fsyntax-only", "-include",
+                    "runtime/kiln_runtime.h", "-include", "runtime/kiln_bands.h", "compiler/kiln.h"),
+                0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(output_is_the_same_from_any_folder_and_without_a_driver),
@@ -320,6 +327,7 @@ int main(void) {
         CONTEXT_TEST(a_damaged_folder_is_refused),
         CONTEXT_TEST(models_share_a_folder),
         CONTEXT_TEST(the_library_compiles_in_memory_and_reports_failures),
+        CONTEXT_TEST(the_public_headers_go_together),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
