@@ -35,10 +35,9 @@ const kiln_plan *device_plan(const Device *device, const kiln_plan *const *plans
     if (!named.count)
         fail(context, NOWHERE, "there is no profile '%s' among these: %s", name ? name : "", count ? names.data : "");
     kiln_error error;
-    const kiln_plan *plan = NULL;
-    if (!name || family)
-        plan = kiln_choose_plan(&device->handles, named.items, (uint32_t)named.count, &error);
-    else if (kiln_check_support(&device->handles, named.items[0], &error) == KILN_OK)
+    const kiln_plan *plan = kiln_choose_plan(&device->handles, named.items, (uint32_t)named.count, &error);
+    // A profile that is named in full may be another vendor's.
+    if (!plan && name && !family && kiln_check_support(&device->handles, named.items[0], &error) == KILN_OK)
         plan = named.items[0];
     if (!plan)
         fail(context, NOWHERE, "%s cannot run this: %s", device->properties.deviceName, error.message);

@@ -29,6 +29,20 @@ kiln_status kiln_check_version(const kiln_plan *plan, kiln_error *error) {
     return plan->model && plan->profile ? KILN_OK : kiln_fail(error, KILN_ERROR_PLAN, "the plan has no name");
 }
 
+static bool is_for_another(uint32_t wanted, uint32_t actual) {
+    return wanted && wanted != actual;
+}
+
+// Tuning compares schedules of one profile, so it says nothing of the others.
+int kiln_plan_rank(const kiln_plan *plan, uint32_t vendor_id, uint32_t device_id) {
+    const kiln_requirements *needs = &plan->requirements;
+    if (is_for_another(needs->vendor_id, vendor_id) || is_for_another(plan->tuned_vendor_id, vendor_id) ||
+        is_for_another(plan->tuned_device_id, device_id))
+        return 0;
+    return 1 + 16 * (needs->vendor_id != 0) + 8 * (needs->matrix[0] != 0) + 4 * (needs->float16 != 0) +
+           2 * (plan->tuned_device_id != 0) + (plan->tuned_vendor_id != 0);
+}
+
 // External weights.
 
 static kiln_status refuse_weights(const kiln_plan *plan, const char *fault, kiln_error *error) {

@@ -60,6 +60,9 @@ typedef struct kiln_extent {
 } kiln_extent;
 
 kiln_status kiln_check_version(const kiln_plan *plan, kiln_error *error);
+// For the device with these PCI numbers: 0 if the plan was made or tuned for another, else higher the faster it is.
+// Play the highest whose requirements the device meets.
+int kiln_plan_rank(const kiln_plan *plan, uint32_t vendor_id, uint32_t device_id);
 // Checks the contents of plan->weights_file, and points `plan`, the host's copy of a header's plan, at the weights in
 // them. `file` is aligned to 4 bytes, and must last as long as the plan points into it. A failure changes nothing.
 kiln_status kiln_load_weights(kiln_plan *plan, const void *file, size_t size, kiln_error *error);

@@ -150,17 +150,6 @@ kiln_status kiln_check_support(const kiln_device *device, const kiln_plan *plan,
     return check_limits(plan, &properties.limits, error);
 }
 
-// Higher is faster, and more demanding. Tuning compares schedules of one profile, so it says nothing of the others.
-static int rank(const kiln_plan *plan) {
-    const kiln_requirements *needs = &plan->requirements;
-    return 16 * (needs->vendor_id != 0) + 8 * (needs->matrix[0] != 0) + 4 * (needs->float16 != 0) +
-           2 * (plan->tuned_device_id != 0) + (plan->tuned_vendor_id != 0);
-}
-
-static bool is_for_another(uint32_t wanted, uint32_t actual) {
-    return wanted && wanted != actual;
-}
-
 static kiln_status choose(const kiln_device *device, const kiln_plan *const *plans, uint32_t plan_count,
                           const kiln_plan **best, kiln_error *error) {
     kiln_functions vk;
@@ -170,17 +159,19 @@ static kiln_status choose(const kiln_device *device, const kiln_plan *const *pla
     VkPhysicalDeviceProperties properties;
     vk.GetPhysicalDeviceProperties(device->physical_device, &properties);
     const kiln_plan *least = NULL;
+    int least_rank = 0, best_rank = 0;
     for (uint32_t i = 0; i < plan_count; i++) {
         const kiln_plan *plan = plans[i];
         KILN_TRY(kiln_check_version(plan, error));
-        if (is_for_another(plan->requirements.vendor_id, properties.vendorID) ||
-            is_for_another(plan->tuned_vendor_id, properties.vendorID) ||
-            is_for_another(plan->tuned_device_id, properties.deviceID))
-            continue;
-        if (!least || rank(plan) < rank(least))
+        int rank = kiln_plan_rank(plan, properties.vendorID, properties.deviceID);
+        if (rank && (!least || rank < least_rank)) {
             least = plan;
-        if ((!*best || rank(plan) > rank(*best)) && kiln_check_support(device, plan, NULL) == KILN_OK)
+            least_rank = rank;
+        }
+        if (rank > best_rank && kiln_check_support(device, plan, NULL) == KILN_OK) {
             *best = plan;
+            best_rank = rank;
+        }
     }
     if (!least)
         return kiln_fail(error, KILN_ERROR_UNSUPPORTED, "no plan was made for this device's vendor, 0x%04x",

@@ -215,6 +215,20 @@ static void the_player_refuses_before_it_encodes(void **state) {
     metal_host_destroy(host);
 }
 
+// A header lists its tuned plans last.
+static void the_player_chooses_a_profile_and_then_its_own_tuning(void **state) {
+    (void)state;
+    const kiln_requirements halves = profile_features(profile_named("fp16"));
+    const kiln_plan portable = {0}, fp16 = {.requirements = halves};
+    const kiln_plan matrix = {.requirements = profile_features(profile_named("matrix-apple"))};
+    const kiln_plan ours = {.requirements = halves, .tuned_vendor_id = matrix.requirements.vendor_id};
+    const kiln_plan theirs = {.requirements = halves, .tuned_vendor_id = 0x10de};
+    assert_ptr_equal(metal_host_choose((const kiln_plan *[]){&portable, &fp16, &theirs}, 3), &fp16);
+    assert_ptr_equal(metal_host_choose((const kiln_plan *[]){&portable, &fp16, &ours, &theirs}, 4), &ours);
+    assert_ptr_equal(metal_host_choose((const kiln_plan *[]){&fp16, &matrix, &ours}, 3), &matrix);
+    assert_null(metal_host_choose((const kiln_plan *[]){&theirs}, 1));
+}
+
 static void the_header_needs_no_api(void **state) {
     Context *context = *state;
     const char *out = temporary_folder(context), *header = arena_printf(context, "%s/names.plans.h", out);
@@ -316,6 +330,7 @@ int main(int count, char **arguments) {
         CONTEXT_TEST(wrong_kernels_are_noticed),
         CONTEXT_TEST(a_missing_barrier_is_noticed),
         CONTEXT_TEST(the_player_refuses_before_it_encodes),
+        CONTEXT_TEST(the_player_chooses_a_profile_and_then_its_own_tuning),
         CONTEXT_TEST(the_header_needs_no_api),
     };
     const struct CMUnitTest conformance[] = {CONTEXT_TEST(shipped_models_match), CONTEXT_TEST(other_networks_match),

@@ -39,6 +39,17 @@ static void state_follows_resizes_and_resets(void **state) {
     finish_silently(fixture);
 }
 
+static void a_named_profile_still_gets_the_plan_tuned_for_the_device(void **state) {
+    Fixture *fixture = make_fixture(state);
+    kiln_plan ours = fixture->plan, theirs = fixture->plan;
+    ours.tuned_vendor_id = fixture->device->properties.vendorID;
+    theirs.tuned_vendor_id = ours.tuned_vendor_id + 1;
+    const kiln_plan *plans[] = {&theirs, &fixture->plan, &ours};
+    for (int count = 1; count <= COUNT_OF(plans); count++)
+        assert_ptr_equal(device_plan(fixture->device, plans, count, fixture->plan.profile), plans[count - 1]);
+    finish_silently(fixture);
+}
+
 static void stored_values_can_be_read(void **state) {
     Fixture *fixture = make_fixture(state);
     Player *player = make_player(fixture);
@@ -298,6 +309,7 @@ static void only_its_own_names_are_exported_and_vulkan_is_not_linked(void **stat
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(state_follows_resizes_and_resets),
+        CONTEXT_TEST(a_named_profile_still_gets_the_plan_tuned_for_the_device),
         CONTEXT_TEST(stored_values_can_be_read),
         CONTEXT_TEST(unwritten_pixels_are_nan),
         CONTEXT_TEST(layers_notice_a_missing_barrier),

@@ -51,10 +51,16 @@ void barrier(MTL::ComputeCommandEncoder *encoder) {
 } // namespace
 
 const kiln_plan *choose_metal_plan(MTL::Device *device, const kiln_plan *const *plans, uint32_t plan_count) {
-    while (plan_count--)
-        if (can_play(device, plans[plan_count]))
-            return plans[plan_count];
-    return nullptr;
+    const kiln_plan *best = nullptr;
+    int best_rank = 0;
+    for (uint32_t i = 0; i < plan_count; i++) {
+        int rank = kiln_plan_rank(plans[i], metal_vendor_id, 0);
+        if (rank > best_rank && can_play(device, plans[i])) {
+            best = plans[i];
+            best_rank = rank;
+        }
+    }
+    return best;
 }
 
 MTL::TextureDescriptor *describe_texture(const kiln_resource &resource, kiln_extent extent) {

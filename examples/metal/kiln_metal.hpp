@@ -16,7 +16,10 @@
 
 namespace kiln {
 
-// The last of `plans` that the device can play, which in a generated header is the fastest; or null.
+// Metal gives no PCI numbers, so every device counts as Apple's.
+constexpr uint32_t metal_vendor_id = 0x106b;
+
+// The fastest of `plans` that the device can play, by kiln_plan_rank(); or null.
 const kiln_plan *choose_metal_plan(MTL::Device *device, const kiln_plan *const *plans, uint32_t plan_count);
 // Private, with the least usage that serves. For the host's images it is only a suggestion.
 MTL::TextureDescriptor *describe_texture(const kiln_resource &resource, kiln_extent extent);

@@ -1,6 +1,6 @@
 // A runner for `kiln tune` on Apple silicon: docs/tuning.md has the protocol. runner.sh starts it as
-//     metal_runner PLAN_LIBRARY SOURCE WEIGHTS WIDTH HEIGHT DISPLAY_WIDTH DISPLAY_HEIGHT [FRAMES INPUT_FILE
-//     OUTPUT_FILE]
+//     metal_runner PLAN_LIBRARY SOURCE WEIGHTS WIDTH HEIGHT DISPLAY_WIDTH DISPLAY_HEIGHT
+//                  [FRAMES INPUT_FILE OUTPUT_FILE]
 // WEIGHTS is read only if the plan's weights are external.
 #define NS_PRIVATE_IMPLEMENTATION
 #define MTL_PRIVATE_IMPLEMENTATION
@@ -18,7 +18,6 @@ namespace {
 
 constexpr double warm_ms = 500;
 constexpr int timed_frames = 15;
-constexpr unsigned apple_vendor_id = 0x106b;
 
 void require(bool holds, const std::string &fault) {
     if (!holds)
@@ -75,7 +74,7 @@ class Runner {
                 dispatches[i].push_back(submit([&](auto *encoder) { view_.encode_dispatch(encoder, i); }));
         }
         std::printf(R"({"device": "%s", "vendor_id": %u, "ms": %g, "dispatch_ms": [)", device_->name()->utf8String(),
-                    apple_vendor_id, median(frames));
+                    kiln::metal_vendor_id, median(frames));
         for (uint32_t i = 0; i < plan_->dispatch_count; i++)
             std::printf("%s%g", i ? ", " : "", median(dispatches[i]));
         std::printf("]}\n");

@@ -17,6 +17,10 @@ struct MetalHost {
     std::vector<kiln::MetalImage> images;
 };
 
+const kiln_plan *metal_host_choose(const kiln_plan *const *plans, uint32_t plan_count) {
+    return kiln::choose_metal_plan(MetalHost().device.get(), plans, plan_count);
+}
+
 MetalHost *metal_host_create(const kiln_plan *plan, const char *source, kiln_extent max_render, kiln_extent max_display,
                              kiln_error *error) {
     auto host = std::make_unique<MetalHost>();

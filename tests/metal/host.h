@@ -11,6 +11,7 @@ extern "C" {
 
 typedef struct MetalHost MetalHost;
 
+const kiln_plan *metal_host_choose(const kiln_plan *const *plans, uint32_t plan_count);
 // `source` is all the plan's kernels. NULL on failure.
 MetalHost *metal_host_create(const kiln_plan *plan, const char *source, kiln_extent max_render, kiln_extent max_display,
                              kiln_error *error);
