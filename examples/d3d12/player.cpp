@@ -253,7 +253,8 @@ void Player::clear_textures(ID3D12GraphicsCommandList *list) {
     }
 }
 
-kiln_status Player::take_image(uint32_t index, const Image &image, kiln_error *error) {
+kiln_status Player::take_image(const Image *images, uint32_t index, kiln_error *error) {
+    const Image &image = images[index];
     const kiln_resource &resource = plan->resources[index];
     if (!image.texture)
         return kiln_fail(error, KILN_ERROR_IMAGE, "'%s' has no texture", resource.name);
@@ -265,6 +266,10 @@ kiln_status Player::take_image(uint32_t index, const Image &image, kiln_error *e
          !(has.Flags & D3D12_RESOURCE_FLAG_ALLOW_UNORDERED_ACCESS)))
         return kiln_fail(error, KILN_ERROR_IMAGE, "output '%s' must allow unordered access, as DXGI_FORMAT %d",
                          resource.name, int(dxgi_format(resource.format)));
+    for (uint32_t i = 0; resource.kind == KILN_RESOURCE_OUTPUT && i < plan->input_count; i++)
+        if (images[i].texture == image.texture) // it cannot be in both states
+            return kiln_fail(error, KILN_ERROR_IMAGE, "output '%s' has the same texture as input '%s'", resource.name,
+                             plan->resources[i].name);
     kiln_extent extent = {uint32_t(has.Width), has.Height};
     KILN_TRY(kiln_playback_check_image(&playback, index, extent, has.DepthOrArraySize, image.partial, error));
     return kiln_playback_place_image(&playback, index, extent, image.placement, error);
@@ -276,7 +281,7 @@ kiln_status Player::record(ID3D12GraphicsCommandList *list, const kiln_frame_set
         return kiln_fail(error, KILN_ERROR_ARGUMENT, "a frame needs a created player, a command list and images");
     KILN_TRY(kiln_playback_prepare(&playback, &settings, error));
     for (uint32_t i = 0; i < kiln_host_image_count(plan); i++)
-        KILN_TRY(take_image(i, images[i], error));
+        KILN_TRY(take_image(images, i, error));
     kiln_playback_advance(&playback);
 
     slot = (slot + 1) % slots;

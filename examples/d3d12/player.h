@@ -48,6 +48,11 @@ class Player {
     kiln_status record(ID3D12GraphicsCommandList *list, const kiln_frame_settings &settings, const Image *images,
                        kiln_error *error, ID3D12QueryHeap *timestamps = nullptr);
 
+    // Call this if a recorded frame will never be executed. The next one uploads the weights again, and resets.
+    void restart() {
+        kiln_playback_restart(&playback);
+    }
+
   private:
     // Between frames a resource rests in a fixed state. A buffer's is COMMON, which it would decay to anyway.
     struct Owned {
@@ -57,7 +62,7 @@ class Player {
 
     kiln_status create_resources(kiln_error *error);
     kiln_status create_pipelines(const D3D12_SHADER_BYTECODE *kernels, kiln_error *error);
-    kiln_status take_image(uint32_t index, const Image &image, kiln_error *error);
+    kiln_status take_image(const Image *images, uint32_t index, kiln_error *error);
     void require(Owned &owned, D3D12_RESOURCE_STATES state);
     void flush_barriers(ID3D12GraphicsCommandList *list);
     void clear_textures(ID3D12GraphicsCommandList *list);

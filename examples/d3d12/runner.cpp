@@ -13,7 +13,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <cstring>
+#include <cstdlib>
 #include <dxgi1_4.h>
 #include <fcntl.h>
 #include <fstream>
@@ -177,6 +177,7 @@ struct Host {
                 gpu.device.Get(), kiln::dxgi_format(input && float_inputs ? KILN_FORMAT_RGBA32F : image.format),
                 {uint32_t(sizes[image.width]), uint32_t(sizes[image.height])}, image.layers,
                 input ? D3D12_RESOURCE_STATE_NON_PIXEL_SHADER_RESOURCE : D3D12_RESOURCE_STATE_UNORDERED_ACCESS));
+            need(textures.back().Get(), "there is no memory for the images");
             images.push_back({textures.back().Get()});
         }
     }
