@@ -44,7 +44,7 @@ static Program *compile_hlsl(Context *context, const Options *options, const Che
     CompileOptions compile = options_for_compiler(options, choose_profile(context, options, check->device, target));
     compile.targets = TARGET_BIT(target);
     compile.skip_spirv = true;
-    Program *program = compile_graph(context, check->graph, &compile);
+    Program *program = compile_and_warn(context, check->graph, &compile);
     program_translate_hlsl(context, program, target);
     return program;
 }
@@ -111,35 +111,38 @@ static double share_identical(const Comparison *comparison) {
     return (double)comparison->identical / (double)comparison->pixels;
 }
 
-static void print_table(const Verdict *verdict) {
+static void print_table(Text *text, const Verdict *verdict) {
     int width = (int)strlen("value");
     for (int i = 0; i < verdict->measurements.count; i++)
         width = max_int(width, (int)strlen(verdict->measurements.items[i].name));
-    printf("%-9s %-*s  %9s  %9s  %8s  %15s  %12s\n", "", width, "value", "relative", "largest", "PSNR",
-           "identical 8-bit", "on threshold");
+    text_printf(text, "%-9s %-*s  %9s  %9s  %8s  %15s  %12s\n", "", width, "value", "relative", "largest", "PSNR",
+                "identical 8-bit", "on threshold");
     for (int i = 0; i < verdict->measurements.count; i++) {
         const Measurement *measurement = &verdict->measurements.items[i];
         const Comparison *comparison = &measurement->comparison;
         // Rounded down, so that 100% means every pixel.
-        printf("%-9s %-*s  %9.2e  %9.2e  %5.1f dB  %14.2f%%  %12lld\n", role_names[measurement->role], width,
-               measurement->name, comparison->relative_error, comparison->largest_error, comparison->psnr,
-               floor(1e4 * share_identical(comparison)) / 100, (long long)comparison->apart);
+        text_printf(text, "%-9s %-*s  %9.2e  %9.2e  %5.1f dB  %14.2f%%  %12lld\n", role_names[measurement->role], width,
+                    measurement->name, comparison->relative_error, comparison->largest_error, comparison->psnr,
+                    floor(1e4 * share_identical(comparison)) / 100, (long long)comparison->apart);
     }
 }
 
-static void print_text(const Check *check, Target target, const Verdict *verdict) {
+// It quotes the names in a model, whose bytes must not steer a terminal.
+static void print_text(Context *context, const Check *check, Target target, const Verdict *verdict) {
+    Text report = {context};
     if (check->program)
-        printf("%s: %s, profile %s, %u dispatch%s, on %s\n", check->graph->name, target_info(target)->name,
-               check->program->plan.profile, check->program->plan.dispatch_count,
-               check->program->plan.dispatch_count == 1 ? "" : "es", check->device->properties.deviceName);
+        text_printf(&report, "%s: %s, profile %s, %u dispatch%s, on %s\n", check->graph->name,
+                    target_info(target)->name, check->program->plan.profile, check->program->plan.dispatch_count,
+                    check->program->plan.dispatch_count == 1 ? "" : "es", check->device->properties.deviceName);
     else
-        printf("%s: the interpreter\n", check->graph->name);
-    print_table(verdict);
+        text_printf(&report, "%s: the interpreter\n", check->graph->name);
+    print_table(&report, verdict);
     for (int i = 0; i < verdict->failures.count; i++)
-        printf("FAILED: %s\n", verdict->failures.items[i]);
+        text_printf(&report, "FAILED: %s\n", verdict->failures.items[i]);
     if (!verdict->failures.count)
-        printf("passed: %d frame%s within a relative error of %.0e\n", verdict->frames, verdict->frames == 1 ? "" : "s",
-               verdict->tolerance);
+        text_printf(&report, "passed: %d frame%s within a relative error of %.0e\n", verdict->frames,
+                    verdict->frames == 1 ? "" : "s", verdict->tolerance);
+    fputs(hide_controls(report.data), stdout);
 }
 
 static void print_json_measurement(Context *context, const Measurement *measurement) {
@@ -204,6 +207,6 @@ int command_verify(Context *context, const Options *options) {
     if (options->json)
         print_json(context, &check, target, &verdict);
     else
-        print_text(&check, target, &verdict);
+        print_text(context, &check, target, &verdict);
     return verdict.failures.count ? EXIT_CHECK_FAILED : EXIT_OK;
 }

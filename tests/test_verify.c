@@ -330,6 +330,11 @@ static void data_outside_its_range_fails(void **state) {
                     "warning: parameter 'keep' is 0.9, but the kernels were compiled for 0.2 to 0.8");
 }
 
+static void names_cannot_steer_the_terminal(void **state) {
+    const char *model = write_text(*state, temporary_folder(*state), "step\033[2J.json", step_model);
+    assert_contains(assert_exit(RUN_KILN(*state, "verify", model, "--size", "9x7"), 0).out, "step?[2J: spirv");
+}
+
 static void a_compiled_folder_is_checked_as_it_is(void **state) {
     Context *context = *state;
     const char *folder = temporary_folder(context), *model = write_text(context, folder, "blend.json", blend_model);
@@ -403,6 +408,7 @@ int main(void) {
         CONTEXT_TEST(tolerances_follow_the_precision),
         CONTEXT_TEST(the_authors_output_is_compared),
         CONTEXT_TEST(data_outside_its_range_fails),
+        CONTEXT_TEST(names_cannot_steer_the_terminal),
         CONTEXT_TEST(a_compiled_folder_is_checked_as_it_is),
         CONTEXT_TEST(bad_usage_is_explained),
         CONTEXT_TEST(bench_times_every_kernel),
