@@ -129,15 +129,31 @@ static void running_pipelines_take_other_weights(void **state) {
     context_destroy(session);
 }
 
+static void assert_keeps_its_shaders(Context *context, const char *original, const char *retrained) {
+    const char *shipped = ship(context, original, "fp16", "spirv");
+    const char *updated = update(context, retrained, shipped, "spirv");
+    assert_only_weights_differ(context, shipped, updated);
+    assert_shipped_shaders_run_it(context, shipped, updated, retrained);
+}
+
+// As after fine-tuning, each weight moves by up to a tenth.
 static void the_upscaler_keeps_its_shaders(void **state) {
+    Bytes blob = file_read(*state, "models/upscaler.bin", NOWHERE);
+    float *weights = COPY(*state, float, blob.data, blob.size / sizeof(float));
+    uint64_t seed = 1;
+    for (size_t i = 0; i < blob.size / sizeof(float); i++)
+        weights[i] *= 0.9f + 0.2f * random_unit(&seed);
+    const char *folder = temporary_folder(*state), *text = file_read(*state, "models/upscaler.json", NOWHERE).data;
+    write_bytes(*state, folder, "upscaler.bin", weights, blob.size);
+    assert_keeps_its_shaders(*state, "models/upscaler.json", write_text(*state, folder, "upscaler.json", text));
+}
+
+static void the_plain_upscaler_keeps_its_shaders(void **state) {
     Bytes text = file_read(*state, "models/upscaler-plain.json", NOWHERE);
     char *reseeded = arena_printf(*state, "%s", text.data);
     strstr(reseeded, "\"seed\": 1")[strlen("\"seed\": ")] = '2';
     const char *model = write_text(*state, temporary_folder(*state), "upscaler-plain.json", reseeded);
-    const char *shipped = ship(*state, "models/upscaler-plain.json", "fp16", "spirv");
-    const char *updated = update(*state, model, shipped, "spirv");
-    assert_only_weights_differ(*state, shipped, updated);
-    assert_shipped_shaders_run_it(*state, shipped, updated, model);
+    assert_keeps_its_shaders(*state, "models/upscaler-plain.json", model);
 }
 
 static void assert_not_kept(Context *context, const char *model, const char *shipped, const char *reason) {
@@ -232,6 +248,7 @@ int main(void) {
         CONTEXT_TEST(shipped_shaders_run_retrained_weights),
         CONTEXT_TEST(running_pipelines_take_other_weights),
         CONTEXT_TEST(the_upscaler_keeps_its_shaders),
+        CONTEXT_TEST(the_plain_upscaler_keeps_its_shaders),
         CONTEXT_TEST(shaders_that_will_not_do_are_not_kept),
         CONTEXT_TEST(the_earlier_precision_is_checked_and_not_chosen_again),
         CONTEXT_TEST(a_schedule_cannot_make_them_literals),

@@ -133,11 +133,7 @@ static void accumulation_leaves_no_trail(void **state) {
 
 // Still stripes, whose neighbourhoods are too wide for the clamp to hide a stale history. The exposure is 1 until the
 // last frame.
-static const Tensor *expose_stripes(Context *context, const char *name, float last_exposure) {
-    // Trained corrections depend on the exposure themselves, by some per cent. A seed's are faint.
-    const char *base = path_resolve(context, shipped(context, name));
-    const Graph *graph =
-        import_model_text(context, NULL, arena_printf(context, "{'base': '%s', 'weights': {'seed': 1}}", base));
+static const Tensor *expose_stripes(Context *context, const Graph *graph, float last_exposure) {
     Interpreter *interpreter = interpreter_create(context, graph);
     FrameSize size = {{WIDTH, HEIGHT}, {WIDTH, HEIGHT}};
     Tensor *inputs = NEW(context, Tensor, graph->inputs.count);
@@ -158,16 +154,33 @@ static const Tensor *expose_stripes(Context *context, const char *name, float la
     return interpreter_output(interpreter, 0);
 }
 
+// The most that a value changes, as a share of itself, when the exposure is halved or doubled. `keys` replace the
+// model's.
+static float exposure_error(Context *context, const char *name, const char *keys) {
+    static const float exposures[] = {0.5f, 2};
+    const char *base = path_resolve(context, shipped(context, name));
+    const Graph *graph = import_model_text(context, NULL, arena_printf(context, "{'base': '%s'%s}", base, keys));
+    const Tensor *steady = expose_stripes(context, graph, 1);
+    float worst = 0;
+    for (int k = 0; k < COUNT_OF(exposures); k++) {
+        const Tensor *changed = expose_stripes(context, graph, exposures[k]);
+        for (size_t at = 0; at < tensor_count(steady); at++) {
+            float error = fabsf(changed->data[at] / steady->data[at] - 1);
+            assert_false(isnan(error));
+            worst = fmaxf(worst, error);
+        }
+    }
+    return worst;
+}
+
+// Trained corrections depend on the exposure themselves, by some per cent. A seed's are faint.
 static void the_history_follows_the_exposure(void **state) {
     static const char *const names[] = {"taa", "upscaler", "upscaler-complete"};
-    static const float exposures[] = {0.5f, 2};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        const Tensor *steady = expose_stripes(*state, names[i], 1);
-        for (int k = 0; k < COUNT_OF(exposures); k++) {
-            const Tensor *changed = expose_stripes(*state, names[i], exposures[k]);
-            for (size_t at = 0; at < tensor_count(steady); at++)
-                assert_float_equal(changed->data[at] / steady->data[at], 1, 0.02f);
-        }
+    for (int i = 0; i < COUNT_OF(names); i++)
+        assert_true(exposure_error(*state, names[i], ", 'weights': {'seed': 1}") <= 0.02f);
+    for (int i = 1; i < COUNT_OF(names); i++) {
+        assert_true(exposure_error(*state, names[i], "") <= 0.04f);
+        assert_true(exposure_error(*state, names[i], ", 'changing_exposure': false") > 0.5f);
     }
 }
 

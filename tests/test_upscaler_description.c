@@ -99,6 +99,24 @@ static void samples_accumulate_until_the_surface_changes(void **state) {
     assert_true(run_frame(&scene, false, 30) == 3);
 }
 
+// Its count is 3 without a history, and keeps the share of its excess that the network gives the history.
+static void guided_samples_accumulate_only_while_the_picture_is_still(void **state) {
+    Scene scene = begin_scene(*state, "models/upscaler.json");
+    for (int input = HR_DEPTH; input < scene.graph->inputs.count; input++)
+        fill(&scene.inputs[input], 0.5f);
+    float count = run_frame(&scene, false, 17);
+    assert_true(count == 3);
+    for (int frame = 0; frame < 60; frame++) {
+        float next = run_frame(&scene, false, 17);
+        assert_true(next <= 32 && (frame < 4 ? next > count : next >= count));
+        count = next;
+    }
+    assert_true(run_frame(&scene, true, 17) == 3);
+    assert_true(run_frame(&scene, false, 17) > 3);
+    fill(&scene.inputs[MOTION], 0.05f);
+    assert_true(run_frame(&scene, false, 17) == 3);
+}
+
 static void the_untrained_picture_is_close_and_recovers_from_nan(void **state) {
     Scene scene = begin_scene(*state, "models/upscaler-plain.json");
     assert_contains(scene.graph->note, "UNTRAINED");
@@ -131,8 +149,9 @@ static void the_trained_picture_keeps_flat_colours_at_any_depth(void **state) {
     }
 }
 
-static void all_that_is_sampled_can_be_filtered_by_hardware(void **state) {
-    const Graph *graph = import_model(*state, "models/upscaler-plain.json");
+// Requires each to be of a float16 image.
+static int count_samples(Context *context, const char *model) {
+    const Graph *graph = import_model(context, model);
     int samples = 0;
     for (int i = 0; i < graph->stages.count; i++) {
         const Stage *stage = graph_stage(graph, i);
@@ -143,7 +162,14 @@ static void all_that_is_sampled_can_be_filtered_by_hardware(void **state) {
             samples++;
         }
     }
-    assert_int_equal(samples, 4 + 8 + 1); // the history, the features and the luma, each once
+    return samples;
+}
+
+// The history, the features and, in the plain design, the luma: each once.
+static void all_that_is_sampled_can_be_filtered_by_hardware(void **state) {
+    assert_int_equal(count_samples(*state, "models/upscaler-plain.json"), 4 + 8 + 1);
+    assert_int_equal(count_samples(*state, "models/upscaler.json"), 4 + 8);
+    assert_int_equal(count_samples(*state, "models/upscaler-complete.json"), 4 + 8);
 }
 
 int main(void) {
@@ -151,6 +177,7 @@ int main(void) {
         CONTEXT_TEST(the_count_chooses_the_head),
         CONTEXT_TEST(mistakes_are_named),
         CONTEXT_TEST(samples_accumulate_until_the_surface_changes),
+        CONTEXT_TEST(guided_samples_accumulate_only_while_the_picture_is_still),
         CONTEXT_TEST(the_untrained_picture_is_close_and_recovers_from_nan),
         CONTEXT_TEST(the_trained_picture_keeps_flat_colours_at_any_depth),
         CONTEXT_TEST(all_that_is_sampled_can_be_filtered_by_hardware),

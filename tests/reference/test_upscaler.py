@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from safetensors.torch import save_file
-from sequences import assert_agree, byte_noise, interpret, moving_disc, noise
+from sequences import ROOT, assert_agree, byte_noise, derive, interpret, moving_disc, noise
 from upscaler_torch import GuidedUpscaler, Upscaler, tonemap
 
 REINHARD = {"mode": "bounded_reinhard", "lmax": 2.5, "gamma": 2.2}
@@ -138,6 +138,17 @@ def test_guided(tmp_path, renders, display, extras):
     model.changing_exposure = extras
     describe(model, tmp_path, guided=True, reactive=extras, changing_exposure=extras)
     compare(model, tmp_path, renders, display, int(extras), reactive=extras, speeds=(0, 0, 0, 1, 0.03))
+
+
+@pytest.mark.parametrize("name", ["upscaler", "upscaler-complete"])
+def test_the_shipped_weights(tmp_path, name):
+    description, complete = json.loads((ROOT / "models/upscaler.json").read_text()), name != "upscaler"
+    model = make_model(description["tonemap"], GuidedUpscaler, sharpen=complete)
+    model.changing_exposure, model.max_alpha = True, description["accumulation"]["max_alpha"]
+    blob = torch.frombuffer(bytearray((ROOT / "models/upscaler.bin").read_bytes()), dtype=torch.float32)
+    torch.nn.utils.vector_to_parameters(blob.double(), model.parameters())
+    derive(tmp_path, name)
+    compare(model, tmp_path, [(37, 23)], (74, 46), reactive=complete, speeds=(0, 0, 0, 1, 0.03))
 
 
 def test_safetensors_from_pytorch(tmp_path):

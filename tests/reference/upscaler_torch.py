@@ -115,7 +115,7 @@ class Upscaler(nn.Module):
         self.detail = nn.ParameterList([torch.tensor([0.7])] * learned_blend)
         self.double().requires_grad_(False)
         self.history = self.previous_depth = self.previous_exposure = None
-        self.changing_exposure = False
+        self.changing_exposure, self.max_alpha = False, 0.95
 
     def features(self, x):
         width, height = size_of(x)
@@ -158,7 +158,7 @@ class Upscaler(nn.Module):
     def blend(self, head, history, count, distance):
         if not self.learned_blend:
             return torch.lerp(head, history, count / (count + 1))
-        return self.mix(head[:, :3], history, 0.95 * head[:, 3:].sigmoid() * count.clamp(max=1), distance)
+        return self.mix(head[:, :3], history, self.max_alpha * head[:, 3:].sigmoid() * count.clamp(max=1), distance)
 
     def mix(self, fresh, history, alpha, distance):
         blended, change = torch.lerp(fresh, history, alpha), fresh[:, :1] - history[:, :1]
@@ -247,7 +247,7 @@ class GuidedUpscaler(Upscaler):
         inputs = [sample(features, position / vector(render)), history, change, change.abs(), (moving + 1) * known - 1]
         inputs += [(alike - bilinear)[:, :1], *self.guide(images, inverted_depth)[1:], distance]
         head = self.convs[5](torch.cat(inputs, 1))
-        alpha = 0.95 * (head[:, 3:] + 2 * still).sigmoid() * known
+        alpha = self.max_alpha * (head[:, 3:] + 2 * still).sigmoid() * known
         blended = self.mix(current + head[:, :3], history, alpha, distance)
         blended, current, history = (transform(TO_YCOCG.inverse(), image) for image in (blended, current, history))
         blended = transform(TO_YCOCG, blended.minimum(current.maximum(history).clamp(min=self.white)))
