@@ -52,6 +52,7 @@ static void mistakes_are_named_and_placed(void **state) {
         {"{'channels': 1 // one\n}", "1:16: error: JSON has no comments"},
         {"{channels: 1}", "1:2: error: expected a number"},
         {"{'mode': 'C:\\weights'}", "1:13: error: an unknown escape"},
+        {"{'mode': 'models\\unet.onnx'}", "1:17: error: an unknown escape"},
         {"{'mode': 'max}", "1:10: error: this string has no closing quote"},
         {"{'mode': 'max\\", "no closing quote"},
         {"{'channels': [1,,]}", "not valid JSON"},
