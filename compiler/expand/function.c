@@ -153,12 +153,17 @@ static const char *print_op(const Printer *printer, const Node *node) {
     return call.data;
 }
 
+// A minus is an operator, so the least int has no literal.
+static const char *int_text(Context *context, int value) {
+    return value == INT32_MIN ? arena_printf(context, "(%d - 1)", value + 1) : arena_printf(context, "%d", value);
+}
+
 static const char *print_node(Printer *printer, const Node *node) {
     Context *context = printer->context;
     switch (node->kind) {
     case NODE_CONSTANT:
         return node->type == SCALAR_FLOAT ? float_text(context, node->constant.f)
-               : node->type == SCALAR_INT ? arena_printf(context, "%d", node->constant.i)
+               : node->type == SCALAR_INT ? int_text(context, node->constant.i)
                : node->constant.i         ? "true"
                                           : "false";
     case NODE_TABLE:
