@@ -15,11 +15,13 @@ static void read_earlier_files(Context *context, void *argument) {
         APPEND(context, earlier->files, manifest->files.items[i]);
 }
 
-// Whatever an edited manifest lists, only the model's headers and what is below its own folder can go.
+// Whatever an edited manifest lists, only the model's headers and what is below its own folder can go. On Windows a
+// backslash could lead out of it.
 static void remove_stale_file(Context *context, const char *folder, const char *manifest, const char *listed) {
     size_t length = strlen(manifest) - strlen(MANIFEST_EXTENSION);
     int climbs;
     if (strcmp(folder_simplify_path(context, listed, &climbs), listed) != 0 || strncmp(listed, manifest, length) != 0 ||
+        strchr(listed + length, '\\') ||
         (listed[length] != '/' && strcmp(listed + length, folder_header_extension(HEADER_VULKAN)) != 0 &&
          strcmp(listed + length, folder_header_extension(HEADER_NEUTRAL)) != 0))
         return;
