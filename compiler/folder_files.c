@@ -4,7 +4,7 @@
 #include "backends/torch.h"
 #include "backends/unity.h"
 #include "backends/weights_asset.h"
-#include "compiler/import/weights.h"
+#include "compiler/import/upscaler.h"
 
 #include <string.h>
 
@@ -109,7 +109,7 @@ static void add_header(Context *context, const CompiledModel *model, HeaderKind 
     add_text(context, files, arena_printf(context, "%s%s", name, folder_header_extension(kind)), text.data);
 }
 
-static void add_torch(Context *context, const Graph *graph, const char *name, FileList *files) {
+static void add_torch(Context *context, const Graph *graph, const char *model_path, const char *name, FileList *files) {
     add_text(context, files, arena_printf(context, "%s/torch/model.py", name), torch_print(context, graph));
     WeightTensors tensors = {0};
     for (int i = 0; i < graph->learned->tensors.count; i++) {
@@ -122,6 +122,10 @@ static void add_torch(Context *context, const Graph *graph, const char *name, Fi
     weights_write(&bytes, tensors);
     APPEND(context, *files,
            (File){arena_printf(context, "%s/torch/" TORCH_WEIGHTS_FILE, name), bytes.data, bytes.length});
+    const Json *description = upscaler_read_file(context, model_path);
+    if (description)
+        add_text(context, files, arena_printf(context, "%s/torch/description.json", name),
+                 upscaler_standalone(description, TORCH_WEIGHTS_FILE));
 }
 
 FileList folder_files(Context *context, const CompiledModel *model, const char *model_path) {
@@ -146,7 +150,7 @@ FileList folder_files(Context *context, const CompiledModel *model, const char *
                         arena_printf(context, "%s/" UNITY_FOLDER, name), &files);
     }
     if (model->trainable)
-        add_torch(context, model->trainable, name, &files);
+        add_torch(context, model->trainable, model_path, name, &files);
     manifest.source = add_sources(context, graph, model_path, arena_printf(context, "%s/source/", name), &files);
     for (const Input *input = graph->inputs.items; input < graph->inputs.items + graph->inputs.count; input++)
         APPEND(context, manifest.ranges, (InputRange){input->name, {input->range[0], input->range[1]}});

@@ -4,7 +4,7 @@
 //     NAME.plans.h     the C header for APIs other than Vulkan
 //     NAME/PROFILE.weights   external weights; NAME/PROFILE/ then also has precision.json
 //     NAME/unity/      the assets for Unity
-//     NAME/torch/      the PyTorch module and its first weights
+//     NAME/torch/      the PyTorch module, its first weights, and an upscaler's description without its bases
 // Two more exist only during a write, or after one was killed:
 //     NAME.kiln.drafts/      the files that are being written
 //     NAME.kiln.unfinished   a copy of the new manifest, while those are being moved into place

@@ -21,7 +21,17 @@ static void the_upscaler_keeps_its_library_calls(void **state) {
     const char *expanded = expand_and_compare(*state, "models/upscaler.json");
     assert_contains(text_of(*state, expanded), "\"function\": \"guided_warp_exposed\"");
     assert_contains(text_of(*state, path_beside(*state, expanded, "upscaler.px")), "vec4 upscaler_exposed_history(");
+    assert_contains(text_of(*state, path_beside(*state, expanded, "upscaler.px")), "vec11 guided_warp_exposed(");
     expand_and_compare(*state, expanded); // now as plain model JSON
+}
+
+static void the_least_int_survives(void **state) {
+    expand_and_compare(
+        *state,
+        write_model_text(*state, NULL,
+                         "{'version': 1, 'inputs': [{'name': 'in', 'channels': 1}], 'outputs': [{'name': 'a'}],"
+                         " 'code': 'float f(image a) { return read(a) + float((pixel().x - 2) & (-2147483647 - 1)); }',"
+                         " 'layers': [{'name': 'a', 'type': 'pixel', 'function': 'f', 'arguments': ['in']}]}"));
 }
 
 static void every_kind_of_layer_survives(void **state) {
@@ -76,8 +86,9 @@ static void edits_are_never_overwritten(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        CONTEXT_TEST(the_upscaler_keeps_its_library_calls), CONTEXT_TEST(every_kind_of_layer_survives),
-        CONTEXT_TEST(other_peoples_networks_survive), CONTEXT_TEST(edits_are_never_overwritten)};
+    const struct CMUnitTest tests[] = {CONTEXT_TEST(the_upscaler_keeps_its_library_calls),
+                                       CONTEXT_TEST(every_kind_of_layer_survives), CONTEXT_TEST(the_least_int_survives),
+                                       CONTEXT_TEST(other_peoples_networks_survive),
+                                       CONTEXT_TEST(edits_are_never_overwritten)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -52,6 +52,11 @@ static void weights_laid_over_a_shipped_upscaler_keep_their_design(void **state)
     const char *guided = arena_printf(
         context, "{'base': '%s/upscaler.json', 'weights': '%s/upscaler.bin', 'guided': true}", models, models);
     assert_true(graph_find_stage(import_model_text(context, folder, guided), "samples") >= 0);
+    const char *unsaid =
+        arena_printf(context, "{'base': '%s/upscaler.json', 'weights': '%s/upscaler.bin'}", models, models);
+    assert_contains(
+        assert_exit(RUN(context, "build/kiln", "inspect", write_model_text(context, folder, unsaid)), 2).err,
+        "for the guided one, add \"guided\": true");
 }
 
 int main(void) {

@@ -238,11 +238,12 @@ static const char *graph_members(Writer *writer) {
 
 // NULL unless the file is an upscaler description.
 static const char *described_members(Writer *writer, const char *path) {
-    Graph *graph = graph_create(writer->context, "weights");
-    const Json *root = path_has_extension(path, ".json") ? template_read_file(graph, path) : NULL;
-    if (!root || !upscaler_is_described(root))
+    const Json *root = upscaler_read_file(writer->context, path);
+    if (!root)
         return NULL;
-    writer->tensors = weights_taken(upscaler_import(graph, path, root));
+    writer->tensors = weights_taken(upscaler_import(graph_create(writer->context, "weights"), path, root));
+    if (json_bool_or(root, "guided", false))
+        text_printf(&writer->code, "%s\n", pixel_library_text("guided.px"));
     text_printf(&writer->code, "%s\n%s", pixel_library_text("upscaler.px"), pixel_library_text("temporal.px"));
     return upscaler_members(root);
 }

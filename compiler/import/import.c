@@ -9,7 +9,7 @@ static void read_model(Context *context, void *argument) {
     Graph *graph = argument;
     const char *path = graph->where.file;
     if (path_has_extension(path, ".json")) {
-        const Json *root = template_read_file(graph, path);
+        const Json *root = template_read_file(graph, path, upscaler_stand_in);
         if (upscaler_is_described(root))
             upscaler_import(graph, path, root);
         else

@@ -1,4 +1,5 @@
-// cJSON parses; it keeps no positions, so a scan of the text finds where each key and value starts.
+// Reads JSON with the place of each value. cJSON parses; it keeps no positions, so a scan of the text finds where each
+// key and value starts.
 #include "compiler/import/json.h"
 
 #include "compiler/import/spelling.h"
@@ -314,6 +315,12 @@ int json_choice_or(const Json *object, const char *key, const char *words, int f
     return value ? json_choice(value, words) : fallback;
 }
 
+void json_optional_pair(const Json *object, const char *key, int low, int high, int pair[2]) {
+    const Json *value = json_find(object, key);
+    if (value)
+        json_int_pair(value, low, high, pair);
+}
+
 static void release_string(void *string) {
     cJSON_free(string);
 }
@@ -330,4 +337,29 @@ const char *json_quote(Context *context, const char *string) {
 
 const char *json_number(Context *context, double number) {
     return isfinite(number) ? arena_printf(context, "%.9g", number) : "null";
+}
+
+static const char *scalar_text(Context *context, const Json *value) {
+    if (value->kind == JSON_STRING)
+        return json_quote(context, value->text);
+    if (value->kind != JSON_NUMBER)
+        return value->kind == JSON_NULL ? "null" : json_bool(value) ? "true" : "false";
+    float number = json_float(value);
+    return value->number == floor(value->number) ? arena_printf(context, "%.0f", value->number)
+                                                 : text_float(context, number);
+}
+
+void json_print(Text *text, const Json *value) {
+    bool keyed = value->kind == JSON_OBJECT;
+    if (!keyed && value->kind != JSON_ARRAY) {
+        text_printf(text, "%s", scalar_text(text->context, value));
+        return;
+    }
+    text_printf(text, keyed ? "{" : "[");
+    for (int i = 0; i < value->count; i++) {
+        text_printf(text, "%s%s%s", i ? ", " : "", keyed ? json_quote(text->context, value->items[i].key) : "",
+                    keyed ? ": " : "");
+        json_print(text, &value->items[i]);
+    }
+    text_printf(text, keyed ? "}" : "]");
 }

@@ -54,10 +54,14 @@ float json_float_or(const Json *object, const char *key, float fallback);
 float json_bounded_or(const Json *object, const char *key, float low, float high, float fallback);
 int json_int_or(const Json *object, const char *key, int low, int high, int fallback);
 int json_choice_or(const Json *object, const char *key, const char *words, int fallback);
+// Leaves `pair` as it is if the key is absent.
+void json_optional_pair(const Json *object, const char *key, int low, int high, int pair[2]);
 
 // For writing: `string` in double quotes, with escapes.
 const char *json_quote(Context *context, const char *string);
 // To nine digits; null if it is not finite.
 const char *json_number(Context *context, double number);
+// Appends `value` on one line. Numbers with a fraction are rounded to floats.
+void json_print(Text *text, const Json *value);
 
 #endif

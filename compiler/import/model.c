@@ -61,12 +61,6 @@ const char *model_file(const Json *name) {
     return path_beside(name->context, name->where.file, json_string(name));
 }
 
-static void optional_pair(const Json *object, const char *key, int low, int high, int pair[2]) {
-    const Json *value = json_find(object, key);
-    if (value)
-        json_int_pair(value, low, high, pair);
-}
-
 Grid model_grid(const Model *model, const Json *value) {
     if (!value)
         return (Grid){BASE_RENDER};
@@ -79,9 +73,9 @@ Grid model_grid(const Model *model, const Json *value) {
     Grid grid =
         like ? graph_stage(model->graph, model_image(model, like))->grid : model_grid(model, json_find(value, "of"));
     int multiply[2] = {1, 1}, add[2] = {0, 0}, divide[2] = {1, 1};
-    optional_pair(value, "multiply", 1, MAX_GRID_RATIO, multiply);
-    optional_pair(value, "add", -(1 << 24), 1 << 24, add);
-    optional_pair(value, "divide", 1, MAX_GRID_RATIO, divide);
+    json_optional_pair(value, "multiply", 1, MAX_GRID_RATIO, multiply);
+    json_optional_pair(value, "add", -(1 << 24), 1 << 24, add);
+    json_optional_pair(value, "divide", 1, MAX_GRID_RATIO, divide);
     return graph_derive_grid(model->graph, grid, (ExtentStep){multiply[0], add[0], divide[0]},
                              (ExtentStep){multiply[1], add[1], divide[1]});
 }
@@ -186,7 +180,7 @@ static void set_padding(Model *model, const Json *entry) {
     Base base = keyed_base(entry);
     int multiple[2], remainder[2] = {0, 0};
     json_int_pair(json_get(entry, "multiple"), 1, MAX_GRID_RATIO, multiple);
-    optional_pair(entry, "remainder", 0, MAX_GRID_RATIO, remainder);
+    json_optional_pair(entry, "remainder", 0, MAX_GRID_RATIO, remainder);
     for (int axis = 0; axis < 2; axis++) {
         if (remainder[axis] >= multiple[axis])
             fail(entry->context, entry->where, "'remainder' must be less than 'multiple'");

@@ -48,10 +48,8 @@ static const float *take_weights(const Layer *layer, WeightRequest request) {
 }
 
 static void pair_or(const Layer *layer, const char *key, int fallback, int pair[2]) {
-    const Json *value = json_find(layer->json, key);
     pair[0] = pair[1] = fallback;
-    if (value)
-        json_int_pair(value, 1, MAX_KERNEL_SIDE, pair);
+    json_optional_pair(layer->json, key, 1, MAX_KERNEL_SIDE, pair);
 }
 
 static void read_padding(const Json *padding, Conv *conv) {

@@ -1,3 +1,4 @@
+// Suggests the name at the least edit distance, if that is about a third of the word or less.
 #include "compiler/import/spelling.h"
 
 #include "ir/numbers.h"

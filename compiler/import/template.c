@@ -45,33 +45,23 @@ const Json *template_override(const Json *constants, const Json *given) {
     return given ? merge(constants, given) : constants;
 }
 
-// The files that led to a base, from the nearest.
-typedef struct Derived {
-    const Json *own;
-    const struct Derived *next;
-} Derived;
-
-// A base that has become guided names its earlier self. Weights and shapes that say nothing of that were made for it.
-static const Json *former_base(const Json *base, const Derived *derived) {
-    bool has_own = false;
-    for (; derived; derived = derived->next) {
-        const Json *weights = json_find(derived->own, "weights");
-        if (json_find(derived->own, "guided"))
-            return NULL;
-        has_own |= json_find(derived->own, "arch") || (weights && weights->kind == JSON_STRING);
-    }
-    return has_own ? json_find(base, "unguided") : NULL;
-}
+typedef struct {
+    Graph *graph;
+    ChooseStandIn choose_stand_in;
+} Reader;
 
 // `size` is that of the files that led here.
-static const Json *read_with_bases(Graph *graph, const char *path, Location named_at, const Derived *derived, int depth,
-                                   int size) {
+static const Json *read_with_bases(const Reader *reader, const char *path, Location named_at, const Derived *derived,
+                                   int depth, int size) {
+    Graph *graph = reader->graph;
     const Json *own = json_read_file(graph->context, path, named_at), *name = json_find(own, "base");
     APPEND(graph->context, graph->files, path);
-    const Json *former = former_base(own, derived);
-    if (former)
-        return read_with_bases(graph, path_beside(graph->context, path, json_string(former)), former->where, NULL,
-                               depth, size);
+    const Json *stand_in = derived ? reader->choose_stand_in(own, derived) : NULL;
+    if (stand_in) {
+        const char *other = path_beside(graph->context, path, json_string(stand_in));
+        const Json naming = {.kind = JSON_OBJECT, .items = stand_in, .count = 1};
+        return merge(&naming, read_with_bases(reader, other, stand_in->where, NULL, depth, size));
+    }
     if (!name)
         return own;
     if (depth == MAX_BASES)
@@ -81,7 +71,7 @@ static const Json *read_with_bases(Graph *graph, const char *path, Location name
              MAX_JSON_VALUES / 2);
     const char *base_path = path_beside(graph->context, path, json_string(name));
     const Json *base =
-        read_with_bases(graph, base_path, name->where, &(Derived){own, derived}, depth + 1, size + own->size);
+        read_with_bases(reader, base_path, name->where, &(Derived){own, derived}, depth + 1, size + own->size);
     Json *merged = merge(base, own), *items = NEW(graph->context, Json, merged->count);
     int count = 0;
     for (int i = 0; i < merged->count; i++) {
@@ -100,8 +90,8 @@ static const Json *read_with_bases(Graph *graph, const char *path, Location name
     return merged;
 }
 
-const Json *template_read_file(Graph *graph, const char *path) {
-    return read_with_bases(graph, path, NOWHERE, NULL, 0, 0);
+const Json *template_read_file(Graph *graph, const char *path, ChooseStandIn choose_stand_in) {
+    return read_with_bases(&(Reader){graph, choose_stand_in}, path, NOWHERE, NULL, 0, 0);
 }
 
 void template_spend(Template *constants, const Json *value, int values) {

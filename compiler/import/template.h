@@ -6,8 +6,17 @@
 #include "compiler/import/json.h"
 #include "ir/graph.h"
 
+// The files that led to a base, from the nearest.
+typedef struct Derived {
+    const Json *own;
+    const struct Derived *next;
+} Derived;
+
+// Returns NULL, or the member of `base` that names another file to take its place. That member is inherited.
+typedef const Json *(*ChooseStandIn)(const Json *base, const Derived *derived);
+
 // The file laid over its "base", and that over its own. Adds each to the graph's files.
-const Json *template_read_file(Graph *graph, const char *path);
+const Json *template_read_file(Graph *graph, const char *path, ChooseStandIn choose_stand_in);
 
 // The object `constants` with the values that `given` has for some of them. Either may be NULL.
 const Json *template_override(const Json *constants, const Json *given);

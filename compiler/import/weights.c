@@ -1,4 +1,4 @@
-// Files are little-endian, as is every machine that Kiln runs on.
+// Reads, generates and writes learned numbers. Files are little-endian, as is every machine that Kiln runs on.
 #include "compiler/import/weights.h"
 
 #include "compiler/import/json.h"
@@ -11,6 +11,7 @@ struct Weights {
     WeightSource source;
     const char *path;
     Location named_at;
+    const char *advice; // ends a message that the file does not fit the model
     int seed;
     Bytes bytes;        // a blob, or what follows a safetensors header
     const Json *header; // of safetensors
@@ -22,7 +23,7 @@ struct Weights {
 
 static Weights *weights_create(Graph *graph, WeightSource source) {
     Weights *weights = NEW(graph->context, Weights, 1);
-    *weights = (Weights){graph, source, .stored = {graph->context}, .taken_names = {graph->context}};
+    *weights = (Weights){graph, source, .advice = "", .stored = {graph->context}, .taken_names = {graph->context}};
     return weights;
 }
 
@@ -44,6 +45,8 @@ Weights *weights_from_file(Graph *graph, const char *path, Location named_at) {
     Weights *weights = weights_create(graph, path_has_extension(path, ".safetensors") ? FROM_SAFETENSORS : FROM_BLOB);
     weights->path = path;
     weights->named_at = named_at;
+    if (weights->source == FROM_BLOB && file_size(path) > MAX_WEIGHTS * sizeof(float))
+        fail(graph->context, named_at, "'%s' holds more than %d weights", path, MAX_WEIGHTS);
     weights->bytes = file_read(graph->context, path, named_at);
     APPEND(graph->context, graph->files, path);
     if (weights->source == FROM_SAFETENSORS)
@@ -62,6 +65,10 @@ Weights *weights_from_floats(Graph *graph, const float *values, size_t count) {
     weights->path = graph->name;
     weights->bytes = (Bytes){(const char *)values, count * sizeof *values};
     return weights;
+}
+
+void weights_advise(Weights *weights, const char *advice) {
+    weights->advice = arena_printf(weights->graph->context, "; %s", advice);
 }
 
 // The spread keeps values near the same size from layer to layer, with a ReLU or without.
@@ -127,9 +134,9 @@ static void check_stored_shape(const Weights *weights, const WeightRequest *requ
     if (request->rank == 1
             ? count != request->shape[0]
             : stored->count != request->rank || memcmp(shape, request->shape, (size_t)request->rank * sizeof(int)) != 0)
-        fail(context, weights->graph->where, "'%s' in '%s' has the shape %s, but this layer needs %s", request->name,
+        fail(context, weights->graph->where, "'%s' in '%s' has the shape %s, but this layer needs %s%s", request->name,
              weights->path, describe_shape(context, shape, stored->count),
-             describe_shape(context, request->shape, request->rank));
+             describe_shape(context, request->shape, request->rank), weights->advice);
 }
 
 static void read_stored(const Weights *weights, const WeightRequest *request, float *values) {
@@ -203,8 +210,8 @@ void weights_finish(const Weights *weights) {
     size_t needed = weights->taken_floats * sizeof(float);
     if (weights->source == FROM_BLOB && weights->bytes.size != needed)
         fail(weights->graph->context, weights->named_at,
-             "'%s' has %zu bytes (%zu floats), but the model needs %zu bytes (%zu float32 weights)", weights->path,
-             weights->bytes.size, weights->bytes.size / sizeof(float), needed, weights->taken_floats);
+             "'%s' has %zu bytes (%zu floats), but the model needs %zu bytes (%zu float32 weights)%s", weights->path,
+             weights->bytes.size, weights->bytes.size / sizeof(float), needed, weights->taken_floats, weights->advice);
 }
 
 WeightTensors weights_taken(const Weights *weights) {

@@ -21,6 +21,8 @@ Weights *weights_from_file(Graph *graph, const char *path, Location named_at);
 Weights *weights_from_seed(Graph *graph, int seed);
 // As a blob in memory.
 Weights *weights_from_floats(Graph *graph, const float *values, size_t count);
+// Gives the likely reason, should the file turn out to have the wrong length or shapes.
+void weights_advise(Weights *weights, const char *advice);
 
 // The requests for a convolution's "<prefix>.weight", of shape [output][input / groups][y][x], and its "<prefix>.bias".
 WeightRequest weights_of_conv(Context *context, const char *prefix, const int shape[4]);

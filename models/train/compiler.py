@@ -36,37 +36,21 @@ def module_identity(model: Path, folder: Path) -> str:
     return hashlib.sha256(own).hexdigest()
 
 
-def read_members(model: Path, *derived: dict[str, Any]) -> dict[str, Any]:
-    """The top-level keys of a model that Kiln has accepted, over those of its bases, as Kiln chooses them.
-
-    `derived` are the files that led to this one.
-    """
-    text = re.sub(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])', r"\1", model.read_text("utf-8-sig", "replace"))  # last commas
-    members: dict[str, Any] = json.loads(text, strict=False)
-    unguided, base = members.pop("unguided", None), members.pop("base", None)
-    has_own = any("arch" in file or isinstance(file.get("weights"), str) for file in derived)
-    if unguided and has_own and not any("guided" in file for file in derived):
-        return read_members(model.parent / unguided)
-    return (read_members(model.parent / base, members, *derived) if base else {}) | members
+def read_description(model: Path, folder: Path) -> dict[str, Any]:
+    """An upscaler's whole description, which lies beside the module in `folder`. It is empty for other models."""
+    file = folder / model.stem / "torch" / "description.json"
+    return json.loads(file.read_text("utf-8", "replace")) if file.exists() else {}
 
 
-def is_upscaler(members: dict[str, Any]) -> bool:
-    return "arch" in members
+def with_ceiling(description: dict[str, Any], ceiling: float) -> dict[str, Any]:
+    return description | {"tonemap": description["tonemap"] | {"lmax": ceiling}}
 
 
-def with_ceiling(members: dict[str, Any], ceiling: float) -> dict[str, Any]:
-    """An upscaler's whole description with this ceiling. Other models have none of their own, and give nothing."""
-    if not is_upscaler(members):
-        return {}
-    return members | {"tonemap": members["tonemap"] | {"lmax": ceiling}}
-
-
-def trained_description(model: Path, ceiling: float, folder: Path, steps: int) -> dict[str, Any]:
+def trained_description(model: Path, upscaler: dict[str, Any], folder: Path, steps: int) -> dict[str, Any]:
     """The model with the weights that lie beside it in `folder`. An upscaler's description stands alone."""
-    members = read_members(model)
     note = f"{model.stem}, trained for {steps} steps."
-    if is_upscaler(members):
-        return with_ceiling(members, ceiling) | {"note": note, "weights": f"{model.stem}.bin"}
+    if upscaler:
+        return upscaler | {"note": note, "weights": f"{model.stem}.bin"}
     base = Path(os.path.relpath(model.parent.resolve() / model.name, folder.resolve())).as_posix()
     return {"base": base, "note": note, "weights": f"{model.stem}.safetensors"}
 

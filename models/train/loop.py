@@ -22,9 +22,8 @@ from . import curves
 from .compiler import (
     TrainingError,
     compile_module,
-    is_upscaler,
     module_identity,
-    read_members,
+    read_description,
     replace_file,
     trained_description,
     with_ceiling,
@@ -56,13 +55,12 @@ def open_captures(options: Namespace) -> tuple[list[Capture], list[Capture]]:
     return training, validation
 
 
-def choose_ceiling(options: Namespace, survey: Survey) -> float:
+def choose_ceiling(options: Namespace, upscaler: dict[str, Any], survey: Survey) -> float:
     """An upscaler that is already trained keeps the ceiling that its weights have learned."""
-    model = read_members(options.model)
     if options.ceiling:
         return options.ceiling
-    if is_upscaler(model) and not isinstance(model.get("weights"), dict):
-        return model["tonemap"]["lmax"]
+    if upscaler and not isinstance(upscaler["weights"], dict):
+        return upscaler["tonemap"]["lmax"]
     return min(max(survey.brightest, 1.0), LARGEST_CEILING)
 
 
@@ -101,10 +99,14 @@ class Run:
                 pass
         self.plan_sequences(survey)
 
-        ceiling = checkpoint["ceiling"] if checkpoint and not options.ceiling else choose_ceiling(options, survey)
-        if description := with_ceiling(read_members(options.model), ceiling):
+        self.upscaler = read_description(options.model, scratch)
+        ceiling = choose_ceiling(options, self.upscaler, survey)
+        if checkpoint and not options.ceiling:
+            ceiling = checkpoint["ceiling"]
+        if self.upscaler:
+            self.upscaler = with_ceiling(self.upscaler, ceiling)
             weights = scratch / options.model.stem / "torch" / "weights.safetensors"
-            derived = description | {"weights": str(weights)}
+            derived = self.upscaler | {"weights": str(weights)}
             (scratch / "model.json").write_text(json.dumps(derived))
             self.model = compile_module(scratch / "model.json", scratch / "derived")
         self.losses = Losses(training[0].linear, training[0].white, ceiling, options.history, options.sharpness)
@@ -244,8 +246,8 @@ class Run:
         facts = {"version": CHECKPOINT_VERSION, "identity": self.identity, "ceiling": ceiling, "log": self.log}
         torch.save(facts | {"weights": weights, "optimizer": self.optimizer.state_dict()}, checkpoint)
         files = {CHECKPOINT: checkpoint.getvalue(), f"{model.stem}.safetensors": save(weights)}
-        description = trained_description(model, ceiling, self.folder, self.step)
-        if is_upscaler(description):
+        description = trained_description(model, self.upscaler, self.folder, self.step)
+        if self.upscaler:
             blob = torch.cat([weights[name].flatten() for name in self.model.TENSORS])
             files[description["weights"]] = blob.numpy().astype("<f4").tobytes()
         files[f"{model.stem}.json"] = (json.dumps(description, indent=2) + "\n").encode()

@@ -126,11 +126,11 @@ def test_the_trainer_chooses_the_design_that_kiln_does(tmp_path, chain, count):
     for i, members in enumerate(chain):
         base, model = model, tmp_path / f"over{i}.json"
         model.write_text(json.dumps({"base": str(base)} | members))
-    whole = tmp_path / "whole.json"
-    whole.write_text(json.dumps(compiler.read_members(model)))
+    whole = tmp_path / model.stem / "torch" / "description.json"  # the first compile writes it
     for file in (model, whole):
         assert sum(tensor.numel() for tensor in compiler.compile_module(file, tmp_path).parameters()) == count
     assert compiler.module_identity(model, tmp_path) == compiler.module_identity(whole, tmp_path)
+    assert compiler.read_description(model, tmp_path)["arch"]["params"] == count
 
 
 def test_two_processes(tmp_path, captures):

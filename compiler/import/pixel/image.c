@@ -75,12 +75,8 @@ static Value each_channel(Expander *expander, Value image, Node pattern, const T
 static void shared_scale(Expander *expander, Value image, Ratio scale[2], const Token *where) {
     Graph *graph = expander->program->graph;
     Grid own = expander->layer->grid, source = stage_of(expander, image)->grid;
-    for (int axis = 0; axis < 2; axis++) {
-        Ratio from = extent_ratio(&source.axis[axis]), to = extent_ratio(&own.axis[axis]);
-        int numerator = from.numerator * to.denominator, denominator = from.denominator * to.numerator;
-        int common = greatest_divisor(numerator, denominator);
-        scale[axis] = (Ratio){numerator / common, denominator / common};
-    }
+    for (int axis = 0; axis < 2; axis++)
+        scale[axis] = ratio_divide(extent_ratio(&source.axis[axis]), extent_ratio(&own.axis[axis]));
     Location layer = graph->where;
     graph->where = where->source->library ? layer : token_place(where);
     own = graph_derive_grid(graph, own, (ExtentStep){scale[0].numerator, 0, 1}, (ExtentStep){scale[1].numerator, 0, 1});
