@@ -26,13 +26,9 @@ const Onnx__AttributeProto *onnx_attribute(Importer *importer, const char *name,
     return attribute;
 }
 
-static int saturate(float number) {
-    return (int)fmaxf(fminf(number, FAR), -FAR);
-}
-
 int onnx_int(Importer *importer, const char *name, int absent) {
     const Onnx__AttributeProto *attribute = onnx_attribute(importer, name, ONNX_ATTRIBUTE(INT));
-    return attribute ? saturate((float)attribute->i) : absent;
+    return attribute ? onnx_saturate((float)attribute->i) : absent;
 }
 
 float onnx_float(Importer *importer, const char *name, float absent) {
@@ -80,7 +76,7 @@ Value *onnx_argument(Importer *importer, int index, const char *name) {
 int onnx_integer(Importer *importer, const Value *value, int index) {
     if (value->elements[index].stage != ELEMENT_NUMBER)
         REFUSE(importer, "'%s' must be a constant, but depends on the inputs or their size", value->name);
-    return saturate(value->elements[index].number);
+    return onnx_saturate(value->elements[index].number);
 }
 
 Integers onnx_integers(Importer *importer, int index, const char *name) {
@@ -108,6 +104,11 @@ int onnx_axis_set(Importer *importer, Integers axes, int rank) {
         set |= bit;
     }
     return set;
+}
+
+int onnx_axes_from(Importer *importer, int first) {
+    int rank = importer->inputs[0]->shape.rank;
+    return (1 << rank) - (1 << onnx_axis(importer, first, rank));
 }
 
 const char *onnx_part_name(Importer *importer, const char *part) {

@@ -1,22 +1,8 @@
 // Activations, arithmetic, comparisons, casts and quantisation. Integers and bools are floats that hold whole numbers.
 // Shaders need not handle infinity or a root of a negative number, so no rule makes one where ONNX's result is finite.
-#include "compiler/import/onnx_importer.h"
+#include "compiler/import/onnx_rules.h"
 
 #include <float.h>
-
-// Shorthand for the rules, in which `builder` is in scope.
-#define NUMBER(value) map_float(builder, value)
-#define ATTRIBUTE(name, absent) NUMBER(onnx_float(importer, name, absent))
-#define UNARY(op, a) map_unary(builder, OP_##op, a)
-#define BINARY(op, a, b) map_binary(builder, OP_##op, a, b)
-#define TERNARY(op, a, b, c) map_ternary(builder, OP_##op, a, b, c)
-
-// Defines a rule that is one expression.
-#define RULE(name, expression) \
-    static int name(Importer *importer, MapBuilder *builder, const int *x) { \
-        (void)importer; \
-        return expression; \
-    }
 
 static int from_bool(MapBuilder *builder, int condition) {
     int one = NUMBER(1);
@@ -85,16 +71,11 @@ static int fold_inputs(Importer *importer, MapBuilder *builder, Op op, const int
 }
 
 RULE(rule_add, BINARY(ADD, x[0], x[1]))
-RULE(rule_sub, BINARY(SUB, x[0], x[1]))
 RULE(rule_mul, BINARY(MUL, x[0], x[1]))
 RULE(rule_sum, fold_inputs(importer, builder, OP_ADD, x))
 RULE(rule_min, fold_inputs(importer, builder, OP_MIN, x))
 RULE(rule_max, fold_inputs(importer, builder, OP_MAX, x))
-RULE(rule_neg, UNARY(NEG, x[0]))
-RULE(rule_abs, UNARY(ABS, x[0]))
-RULE(rule_sqrt, UNARY(SQRT, x[0]))
 RULE(rule_exp, UNARY(EXP, x[0]))
-RULE(rule_log, UNARY(LOG, x[0]))
 RULE(rule_sin, UNARY(SIN, x[0]))
 RULE(rule_cos, UNARY(COS, x[0]))
 RULE(rule_tanh, UNARY(TANH, x[0]))

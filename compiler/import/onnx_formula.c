@@ -159,7 +159,7 @@ void onnx_formula_range(Importer *importer, int formula, int range[2]) {
     float ends[2];
     probe_range(importer, &prepared, INFINITY, ends);
     for (int i = 0; i < 2; i++)
-        range[i] = ends[0] <= ends[1] ? (int)fmaxf(fminf(ends[i], FAR), -FAR) : 0;
+        range[i] = ends[0] <= ends[1] ? onnx_saturate(ends[i]) : 0;
 }
 
 static bool has_side(const Grid *grid, const Grid *side, int axis) {
@@ -211,7 +211,7 @@ static Samples take_samples(Importer *importer, Context *context, const Formula 
         Scalar value;
         if (size == i + 1 && onnx_evaluate(importer, formula, &point, &value) && value.f >= 1) {
             samples.sizes[samples.count] = size;
-            samples.values[samples.count++] = (int)fminf(value.f, FAR);
+            samples.values[samples.count++] = onnx_saturate(value.f);
         }
     }
     return samples;

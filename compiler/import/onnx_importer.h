@@ -133,8 +133,8 @@ typedef struct {
 } OnnxOp;
 
 // Each ends with a row of zeros.
-extern const OnnxOp onnx_elementwise_ops[], onnx_shape_ops[], onnx_index_ops[], onnx_window_ops[], onnx_resize_ops[],
-    onnx_reduce_ops[];
+extern const OnnxOp onnx_elementwise_ops[], onnx_shape_ops[], onnx_reshape_ops[], onnx_index_ops[], onnx_window_ops[],
+    onnx_resize_ops[], onnx_reduce_ops[], onnx_normalize_ops[];
 
 // onnx_nodes.c: running the graph.
 
@@ -177,6 +177,8 @@ int onnx_integer(Importer *importer, const Value *value, int index);
 int onnx_axis(Importer *importer, int axis, int rank);
 // One bit for each axis.
 int onnx_axis_set(Importer *importer, Integers axes, int rank);
+// Likewise, for the first input's dimensions from `first` on.
+int onnx_axes_from(Importer *importer, int first);
 // The name for one of several stages that the node adds.
 const char *onnx_part_name(Importer *importer, const char *part);
 
@@ -184,6 +186,10 @@ const char *onnx_part_name(Importer *importer, const char *part);
 
 static inline Element onnx_number(float number) {
     return (Element){ELEMENT_NUMBER, .number = number};
+}
+
+static inline int onnx_saturate(double number) {
+    return (int)fmax(fmin(number, FAR), -FAR);
 }
 
 // The axis of a dimension that spans just one.
@@ -316,6 +322,8 @@ Value *onnx_ramps(Importer *importer, const Value *value, const Shape *shape, co
 int onnx_side_axis(Importer *importer, const Shape *shape, int dimension);
 // onnx_fit_extent(), for a formula that must be of `axis`.
 void onnx_fit_side(Importer *importer, int formula, Grid *grid, int axis);
+// Element `index` of a constant shape, less the batch that an export with a fixed one has written into it.
+int onnx_length_for_one_image(Importer *importer, const Value *lengths, int index);
 // A tensor of lengths as a shape.
 Shape onnx_shape_from(Importer *importer, const Value *lengths);
 // A vector as a tensor of `rank` dimensions that lies along `axis`; a scalar stays one.

@@ -164,7 +164,7 @@ static int side_position(Importer *importer, const Shape *shape, int dimension, 
     if (position.stage == ELEMENT_NUMBER && declared && (is_end ? position.number > 0 : position.number < 0))
         position.number = is_end ? position.number - (float)declared : fmaxf(position.number + (float)declared, 0);
     if (position.stage == ELEMENT_NUMBER)
-        onnx_check_cut(importer, (int)fminf(fabsf(position.number), FAR), declared);
+        onnx_check_cut(importer, onnx_saturate(fabsf(position.number)), declared);
     int given = onnx_element_formula(importer, position);
     int negative = map_binary(formulas, OP_LT, given, map_float(formulas, 0));
     int absolute = map_ternary(formulas, OP_SELECT, negative, map_binary(formulas, OP_ADD, given, length), given);

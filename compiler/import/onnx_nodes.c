@@ -150,8 +150,9 @@ static Value *import_if(Importer *importer);
 
 static const OnnxOp *find_op(const Onnx__NodeProto *node) {
     static const OnnxOp control_ops[] = {{"If", 1, MAX_NODE_ARGUMENTS, import_if}, {0}};
-    static const OnnxOp *const tables[] = {control_ops,     onnx_elementwise_ops, onnx_shape_ops, onnx_index_ops,
-                                           onnx_window_ops, onnx_resize_ops,      onnx_reduce_ops};
+    static const OnnxOp *const tables[] = {control_ops,      onnx_elementwise_ops, onnx_shape_ops,
+                                           onnx_reshape_ops, onnx_index_ops,       onnx_window_ops,
+                                           onnx_resize_ops,  onnx_reduce_ops,      onnx_normalize_ops};
     for (int i = 0; i < COUNT_OF(tables) && onnx_is_standard_domain(node->domain); i++)
         for (const OnnxOp *op = tables[i]; op->name; op++)
             if (strcmp(op->name, onnx_text(node->op_type)) == 0)

@@ -60,7 +60,7 @@ int onnx_declared_length(const Importer *importer, const Shape *shape, int dimen
         if (shape->dimensions[dimension].spans >> axis & 1)
             length *= base_size ? max_int(extent_at(&shape->grid.axis[axis], base_size), 0) : 0;
     }
-    return (int)fmin(length, FAR);
+    return onnx_saturate(length);
 }
 
 int onnx_declared_side(const Importer *importer, const Grid *grid, int axis) {
@@ -120,7 +120,7 @@ Value *onnx_scalar(Importer *importer, float number) {
 Value *onnx_tensor_value(Importer *importer, const Onnx__TensorProto *tensor) {
     Shape shape = {0};
     for (size_t i = 0; i < tensor->n_dims; i++)
-        onnx_append_dimension(importer, &shape, (Dimension){(int)fmax(fmin((double)tensor->dims[i], FAR), -FAR)});
+        onnx_append_dimension(importer, &shape, (Dimension){onnx_saturate((double)tensor->dims[i])});
     Context *scratch = context_child(importer->context);
     int count = onnx_count_between(&shape, 0, shape.rank);
     const float *numbers = onnx_file_numbers(importer->file, scratch, tensor, count, importer->graph->where);
@@ -226,7 +226,7 @@ static void correct_input_size(Importer *importer, const Grid *guessed, const Gr
     for (int axis = 0; axis < 2; axis++) {
         int compared = spans == SPANS_IMAGE ? axis : onnx_spanned_axis(spans);
         Ratio from = extent_ratio(&guessed->axis[compared]), to = extent_ratio(&known->axis[compared]);
-        correction->ratio[axis] = (Ratio){to.numerator * from.denominator, to.denominator * from.numerator};
+        correction->ratio[axis] = ratio_divide(to, from);
     }
     correction->base = known->base;
     correction->inputs = inputs_behind(importer, guessed);
