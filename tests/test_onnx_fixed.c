@@ -83,6 +83,18 @@ static void a_written_base_grid_is_right_at_its_size(void **state) {
     ASSERT_CLOSE(next_output(interpreter, (Tensor){1, 3, 2, FLOATS(1, 2, 3, 4, 5, 6)}), 1, 1.8f, 2.7f, 4, 4.5f, 5.4f);
 }
 
+// ones_like(x) * ramp
+static void a_ramp_may_meet_a_constant_of_the_image_size(void **state) {
+    OnnxWriter *writer = writer_begin(*state, 17, "1 1 2 3");
+    writer_floats(writer, "ramp", "1 1 2 3", "10 20 30 40 50 60");
+    writer_floats(writer, "one", "", "1");
+    writer_node(writer, "Shape", "x", "shape");
+    writer_node(writer, "Expand", "one shape", "ones");
+    writer_node(writer, "Mul", "ones ramp", "y");
+    Interpreter *interpreter = interpreter_create(*state, import_model(*state, writer_save(writer)));
+    ASSERT_CLOSE(next_output(interpreter, tensor_create(*state, 1, 3, 2)), 10, 20, 30, 40, 50, 60);
+}
+
 static void commands_keep_to_the_fixed_size(void **state) {
     const char *model = write_warp(state), *folder = temporary_folder(*state);
     assert_exit(RUN_KILN(*state, "expand", model, "-o", folder), 0);
@@ -123,6 +135,7 @@ int main(void) {
         CONTEXT_TEST(a_slice_of_a_share_fixes_the_size),
         CONTEXT_TEST(only_a_grid_from_the_host_leaves_the_size_free),
         CONTEXT_TEST(a_written_base_grid_is_right_at_its_size),
+        CONTEXT_TEST(a_ramp_may_meet_a_constant_of_the_image_size),
         CONTEXT_TEST(commands_keep_to_the_fixed_size),
         CONTEXT_TEST(the_plan_keeps_to_the_fixed_size),
         CONTEXT_TEST(a_layer_must_agree_with_the_fixed_size),

@@ -166,8 +166,12 @@ Value *onnx_apply(Importer *importer, const char *name, Rule rule, Value *const 
         constant &= onnx_is_constant(operands[k]);
         reads |= onnx_reads_stages(operands[k]);
     }
-    for (int k = 0; k < count; k++)
-        expanded[k] = constant && operands[k]->count == 1 ? operands[k] : onnx_expand(importer, operands[k], &shape);
+    bool spans = onnx_spans(&shape);
+    for (int k = 0; k < count; k++) {
+        bool stays_single = constant && !spans && operands[k]->count == 1;
+        expanded[k] = stays_single ? operands[k] : onnx_expand(importer, operands[k], &shape);
+        constant &= !spans || onnx_is_constant(expanded[k]); // across the image, a ramp becomes a formula
+    }
     if (reads)
         return onnx_stage_value(importer, add_map(importer, name, rule, expanded, count), shape, type);
     Element *elements;
