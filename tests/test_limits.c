@@ -1,6 +1,7 @@
 // Each limit of docs/limits.md is refused by name with 1 GB of address space, and so are small files that would expand
 // past one. The CPU time of each refusal is printed.
 #define _XOPEN_SOURCE 700
+#include "compiler/import/import.h"
 #include "tests/model_text.h"
 #include "tests/onnx_writer.h"
 
@@ -82,6 +83,8 @@ static void file_sizes(void **state) {
     const char *folder = temporary_folder(*state);
     assert_model_refused(*state, write_sparse(*state, folder, "a.json", 1000), "JSON may be at most 16 MiB");
     assert_model_refused(*state, write_sparse(*state, folder, "a.onnx", 1025), "the limit of 1 GiB");
+    write_sparse(*state, folder, "a.bin", 513);
+    assert_model_refused(*state, write_model(*state, folder, "'weights': 'a.bin',", ""), "more than 134217728 weights");
     write_sparse(*state, folder, "a.px", 1000);
     assert_model_refused(*state, write_model(*state, folder, "'sources': ['a.px'],", ""), "at most 8 MiB long");
     write_text(*state, folder, "b.px", repeated(*state, "// a comment.  \n", 1 << 16));
@@ -191,8 +194,8 @@ static const char *save_chain(OnnxWriter *writer, const char *op, const char *ot
 
 static void onnx_constants(void **state) {
     const char *steps = "takes more than 33554432 steps";
-    assert_model_refused(*state, save_chain(with_constant(*state, "16384 8193"), "Neg", "", 1), "134217728 elements");
-    assert_model_refused(*state, save_chain(with_constant(*state, "16384 8192"), "Neg", "", 1), steps);
+    assert_model_refused(*state, save_chain(with_constant(*state, "8192 8193"), "Neg", "", 1), "67108864 elements");
+    assert_model_refused(*state, save_chain(with_constant(*state, "8192 8192"), "Neg", "", 1), steps);
     assert_model_refused(*state, save_chain(with_constant(*state, "1000000"), "Neg", "", 1000), steps);
     assert_model_refused(*state, save_chain(with_constant(*state, "1000000"), "Squeeze", "", 1000), steps);
     assert_model_refused(*state, save_chain(with_constant(*state, "4"), "Tile", "shape", 1000), steps);
@@ -210,6 +213,61 @@ static void onnx_constants(void **state) {
     writer_save(writer);
     assert_repeats_refused(*state, writer->folder, "",
                            "{'name': 'a', 'type': 'onnx', 'file': 'model.onnx', 'inputs': ['in']}", steps);
+}
+
+// A larger file may take more steps. This tensor is not read.
+static OnnxWriter *with_ballast(OnnxWriter *writer, int mebibytes) {
+    writer_floats(writer, "ballast", arena_printf(writer->context, "%d 262144", mebibytes), "1");
+    return writer;
+}
+
+static void onnx_memory(void **state) {
+    const char *memory = "take more than 512 MiB at once";
+    OnnxWriter *writer = with_ballast(with_constant(*state, "8192 8192"), 2);
+    assert_model_refused(*state, save_chain(writer, "Neg", "", 1), memory);
+    // Tensors that all wait for the last node, both large ones and ones too small to be freed.
+    const char *const shapes[] = {"1000000", "4000"};
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        writer = with_ballast(with_constant(*state, shapes[i]), 4);
+        for (int k = 0; k < (i ? 20000 : 100); k++)
+            writer_node(writer, "ConstantOfShape", "shape", arena_printf(*state, "c%d", k));
+        for (int k = 0, count = i ? 20000 : 100; k < count; k++)
+            writer_node(writer, "Add", arena_printf(*state, "t%d c%d", k, k),
+                        k + 1 < count ? arena_printf(*state, "t%d", k + 1) : "y");
+        assert_model_refused(*state, writer_save(writer), memory);
+    }
+    // Each convolution keeps its own copy.
+    writer = with_ballast(writer_begin(*state, 17, "1 1024 0 0"), 1);
+    writer_floats(writer, "weights", "1024 1024 1 1", "0.001");
+    writer_node(writer, "Relu", "x", "t0");
+    assert_model_refused(*state, save_chain(writer, "Conv", "weights", 200), memory);
+    // Stored ones are counted before their side file is read.
+    writer = writer_begin(*state, 17, "1 1024 0 0");
+    write_sparse(*state, writer->folder, "side", 1000);
+    for (int i = 0; i < 15; i++) {
+        Onnx__TensorProto *weights = writer_floats(writer, arena_printf(*state, "w%d", i), "1 1 3 3", "");
+        weights->dims[0] = weights->dims[1] = 1024;
+        writer_make_external(writer, weights, "side", arena_printf(*state, "%d", i * (36 << 20)));
+        writer_node(writer, "Conv", arena_printf(*state, "t%d w%d", i, i), arena_printf(*state, "t%d", i + 1));
+    }
+    writer_node(writer, "Relu", "x", "t0");
+    writer_node(writer, "Relu", "t15", "y");
+    assert_model_refused(*state, writer_save(writer), memory);
+}
+
+// 640 MB pass through, and the first tensor is read again at the end, by a view of it.
+static void onnx_tensors_are_freed_after_their_last_reader(void **state) {
+    OnnxWriter *writer = with_ballast(writer_begin(*state, 17, "1 1 0 0"), 4);
+    writer_floats(writer, "first", "1 500000", "1 2 3 4");
+    writer_node(writer, "Squeeze", "first", "view");
+    writer_node(writer, "Identity", "first", "t0");
+    for (int i = 0; i < 160; i++)
+        writer_node(writer, "Transpose", arena_printf(*state, "t%d", i), arena_printf(*state, "t%d", i + 1));
+    writer_node(writer, "Mul", "t160 view", "squares");
+    writer_node(writer, "ReduceMax", "squares", "most");
+    writer_node(writer, "Mul", "x most", "y");
+    Interpreter *interpreter = interpreter_create(*state, import_model(*state, writer_save(writer)));
+    ASSERT_CLOSE(next_output(interpreter, (Tensor){1, 1, 1, FLOATS(2)}), 32);
 }
 
 static void onnx_structure(void **state) {
@@ -298,6 +356,26 @@ static Bytes exr_displaying(Context *context, int32_t side) {
     return image;
 }
 
+// Channels named by number go in front of the one that the file has.
+static Bytes exr_with_channels(Context *context, int count) {
+    enum { NAME_BYTES = 6, ENTRY_BYTES = NAME_BYTES + 16 };
+    Bytes image = file_read(
+        context, write_tensor(context, temporary_folder(context), "a.exr", tensor_create(context, 1, 8, 8)), NOWHERE);
+    char *length = after(image, "chlist") + 1;
+    int32_t bytes;
+    memcpy(&bytes, length, sizeof bytes);
+    bytes += (count - 1) * ENTRY_BYTES;
+    Text file = {context};
+    text_append(&file, image.data, (size_t)(length - image.data));
+    text_append(&file, (const char *)&bytes, sizeof bytes);
+    for (int i = 0; i < count - 1; i++) {
+        text_append(&file, arena_printf(context, "%05d", i), NAME_BYTES);
+        text_append(&file, (const char *)(int32_t[]){2, 0, 1, 1}, ENTRY_BYTES - NAME_BYTES); // float, not subsampled
+    }
+    text_append(&file, length + sizeof bytes, image.size - (size_t)(length + sizeof bytes - image.data));
+    return (Bytes){file.data, file.length};
+}
+
 static void images(void **state) {
     assert_image_refused(*state, png_claiming(*state, 32769, 1), "from 1 to 32768 pixels a side");
     assert_image_refused(*state, png_claiming(*state, 32768, 32768), "the limit of 1073741824 values");
@@ -307,6 +385,8 @@ static void images(void **state) {
     assert_image_refused(*state, jpeg_of_many_scans(*state), "more than 100 scans");
     assert_image_refused(*state, exr_displaying(*state, 32768), "the limit of 1073741824 values");
     assert_image_refused(*state, exr_displaying(*state, 16384), "image: error: out of memory");
+    assert_image_refused(*state, exr_with_channels(*state, 16385), "16385 channels; it must have from 1 to 16384");
+    assert_image_refused(*state, exr_with_channels(*state, 1025), "1025 channels; it must have from 1 to 1024");
 }
 
 static void schedules(void **state) {
@@ -316,11 +396,13 @@ static void schedules(void **state) {
 }
 
 int main(int count, char **arguments) {
-    const struct CMUnitTest tests[] = {CONTEXT_TEST(file_sizes),     CONTEXT_TEST(json),
-                                       CONTEXT_TEST(layers),         CONTEXT_TEST(blocks),
-                                       CONTEXT_TEST(pixel_code),     CONTEXT_TEST(onnx_constants),
-                                       CONTEXT_TEST(onnx_structure), CONTEXT_TEST(images),
-                                       CONTEXT_TEST(schedules),      CONTEXT_TEST(huge_layers_are_not_probed)};
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(file_sizes),     CONTEXT_TEST(json),
+        CONTEXT_TEST(layers),         CONTEXT_TEST(blocks),
+        CONTEXT_TEST(pixel_code),     CONTEXT_TEST(onnx_constants),
+        CONTEXT_TEST(onnx_memory),    CONTEXT_TEST(onnx_tensors_are_freed_after_their_last_reader),
+        CONTEXT_TEST(onnx_structure), CONTEXT_TEST(images),
+        CONTEXT_TEST(schedules),      CONTEXT_TEST(huge_layers_are_not_probed)};
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -286,6 +286,7 @@ void onnx_import_model(Graph *graph, const char *path) {
     memcpy(guess.padding, graph->padding, sizeof guess.padding);
     Graph empty = *graph;
     for (;;) {
+        graph->context = context_child(empty.context); // so that a wrong guess leaves no weights behind
         for (int i = 0; i < guess.ports.count; i++) {
             const Port *port = &guess.ports.items[i];
             add_port(importer, port, guess.channels);
@@ -298,14 +299,16 @@ void onnx_import_model(Graph *graph, const char *path) {
         if (!improve_guess(importer, &guess, finished))
             break;
         context_destroy(importer->context);
+        context_destroy(graph->context);
         empty.spare_nodes = graph->spare_nodes;
         *graph = empty;
-        budget.numbers = 0;
+        budget.weight_bytes = 0;
         memcpy(graph->padding, guess.padding, sizeof guess.padding);
         importer = onnx_importer_create(context_child(context), graph, file, &budget, "");
     }
     for (int i = 0; i < (int)file->model->graph->n_output; i++)
         graph_add_output(graph, read_output(importer, i));
+    graph->context = empty.context;
     graph->where = empty.where;
     list_files(graph, file);
     context_destroy(context);

@@ -9,7 +9,8 @@ void onnx_import_model(Graph *graph, const char *path);
 
 // What has been spent on a model's ONNX files, so that no small file takes long or fills memory. It starts as zeros.
 typedef struct {
-    int64_t numbers, steps;
+    int64_t steps;
+    int64_t weight_bytes; // that stages keep
     int64_t largest_file; // in bytes, with its side files: a larger model may take more steps
 } OnnxBudget;
 

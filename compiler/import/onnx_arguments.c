@@ -83,7 +83,7 @@ Integers onnx_integers(Importer *importer, int index, const char *name) {
     const Value *value = onnx_argument(importer, index, name);
     if (!value)
         return (Integers){NULL, -1};
-    int *items = NEW(importer->context, int, value->count);
+    int *items = TEMPORARY(importer, int, value->count);
     for (int i = 0; i < value->count; i++)
         items[i] = onnx_integer(importer, value, i);
     return (Integers){items, value->count};

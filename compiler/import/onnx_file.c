@@ -81,7 +81,8 @@ Onnx__ModelProto *onnx_unpack(Context *context, Bytes bytes) {
 }
 
 OnnxFile *onnx_file_read(Context *context, const char *path, Location named_at) {
-    Bytes bytes = file_read(context, path, named_at);
+    Context *scratch = context_child(context); // unpacking copies what it needs
+    Bytes bytes = file_read(scratch, path, named_at);
     Scan scan = {context, {.file = path}};
     const char lfs_pointer[] = "version https://git-lfs";
     if (strncmp(bytes.data, lfs_pointer, sizeof lfs_pointer - 1) == 0)
@@ -89,6 +90,7 @@ OnnxFile *onnx_file_read(Context *context, const char *path, Location named_at) 
     const uint8_t *data = (const uint8_t *)bytes.data;
     check_structure(&scan, &onnx__model_proto__descriptor, (Span){data, data + bytes.size}, 0);
     const Onnx__ModelProto *model = onnx_unpack(context, bytes);
+    context_destroy(scratch);
     if (!model || !model->graph)
         fail_damaged(&scan);
     int64_t opset = 0;
@@ -220,8 +222,8 @@ static size_t listed_count(const Onnx__TensorProto *tensor) {
     return tensor->n_int32_data;
 }
 
-const float *onnx_file_numbers(OnnxFile *file, Context *context, const Onnx__TensorProto *tensor, int count,
-                               Location where) {
+StoredNumbers onnx_file_numbers(OnnxFile *file, const Onnx__TensorProto *tensor, int count, Location where) {
+    Context *context = file->context;
     size_t width = type_bytes(tensor->data_type), expected = (size_t)count * width;
     if (!width)
         fail(context, where, "tensor '%s' has element type %d, which is not supported", onnx_text(tensor->name),
@@ -235,12 +237,14 @@ const float *onnx_file_numbers(OnnxFile *file, Context *context, const Onnx__Ten
     if (stored != expected)
         fail(context, where, "tensor '%s' holds %zu bytes, but its shape needs %zu", onnx_text(tensor->name), stored,
              expected);
-    float *numbers = NEW(context, float, count);
-    for (size_t i = 0; i < (size_t)count; i++) {
-        uint64_t bits = 0;
-        for (size_t byte = 0; raw.at && byte < width; byte++)
-            bits |= (uint64_t)raw.at[i * width + byte] << 8 * byte;
-        numbers[i] = raw.at ? number_from_bits(tensor->data_type, bits) : listed_number(tensor, i);
-    }
-    return numbers;
+    return (StoredNumbers){tensor, raw.at};
+}
+
+float onnx_stored_number(StoredNumbers numbers, size_t index) {
+    if (!numbers.raw)
+        return listed_number(numbers.tensor, index);
+    uint64_t bits = 0;
+    for (size_t width = type_bytes(numbers.tensor->data_type), byte = 0; byte < width; byte++)
+        bits |= (uint64_t)numbers.raw[index * width + byte] << 8 * byte;
+    return number_from_bits(numbers.tensor->data_type, bits);
 }

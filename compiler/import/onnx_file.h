@@ -32,9 +32,16 @@ typedef struct {
 // protobuf-c alone, without the limits of onnx_file_read(). NULL if the bytes are not a model.
 Onnx__ModelProto *onnx_unpack(Context *context, Bytes bytes);
 OnnxFile *onnx_file_read(Context *context, const char *path, Location named_at);
-// Decodes `count` numbers, the product of the tensor's dimensions. Integers past 2^24 are rounded.
-const float *onnx_file_numbers(OnnxFile *file, Context *context, const Onnx__TensorProto *tensor, int count,
-                               Location where);
+
+typedef struct {
+    const Onnx__TensorProto *tensor;
+    const uint8_t *raw; // NULL if the tensor lists its numbers
+} StoredNumbers;
+
+// Fails unless the tensor holds `count` numbers, the product of its dimensions.
+StoredNumbers onnx_file_numbers(OnnxFile *file, const Onnx__TensorProto *tensor, int count, Location where);
+// Integers past 2^24 are rounded.
+float onnx_stored_number(StoredNumbers numbers, size_t index);
 
 bool onnx_type_is_float(int type);
 // Floats of 16 bits or more, integers of 8 bits or more, and bool.

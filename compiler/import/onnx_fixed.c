@@ -123,7 +123,7 @@ Value *onnx_ramps(Importer *importer, const Value *value, const Shape *shape, co
     }
     Element *elements;
     Value *result = onnx_value(importer, shape, value->type, &elements);
-    const int *indices = onnx_strided_indices(importer->context, shape, strides);
+    const int *indices = onnx_strided_indices(importer, shape, strides);
     for (int i = 0; i < result->count; i++) {
         const Element *first = &value->elements[indices[i]];
         double slopes[2];

@@ -65,8 +65,8 @@ Formula onnx_prepare_formula(Importer *importer, int formula) {
     collector.count = collector.started = 0;
     int count = collect(&collector, formula) + 1;
     onnx_work(importer, 12 * count + count * count / 16);
-    Formula prepared = {COPY(importer->context, Node, collector.nodes, count), NEW(importer->context, Scalar, count),
-                        count};
+    const Node *nodes = memcpy(TEMPORARY(importer, Node, count), collector.nodes, (size_t)count * sizeof(Node));
+    Formula prepared = {nodes, TEMPORARY(importer, Scalar, count), count};
     for (int i = 0; i < count; i++) {
         const Node *node = &prepared.nodes[i];
         prepared.has_coordinates |= node->kind == NODE_COORDINATE;

@@ -13,7 +13,7 @@
 
 enum {
     MAX_RANK = 8,
-    MAX_ELEMENTS = 1 << 27, // in all the tensors of one model
+    MAX_ELEMENTS = 1 << 26, // in one tensor
     MAX_ONNX_INPUTS = 64,
     MAX_NODE_ARGUMENTS = MAX_CHANNELS, // inputs, outputs or attributes
     FAR = 1 << 28,                     // integers saturate here; ONNX writes "to the end" as a huge index
@@ -44,6 +44,13 @@ typedef struct {
     Grid grid; // only the axes that a dimension spans mean anything
 } Shape;
 
+// Memory that is freed once no node will read it.
+typedef struct {
+    Context *context; // NULL from then on
+    int64_t bytes;
+    int last_reader; // a position in Importer.nodes
+} Storage;
+
 // Elements on a BASE_UNIT stage are the same for every pixel. Any other stage has the extents of the shape's grid.
 typedef struct {
     Shape shape;
@@ -53,6 +60,7 @@ typedef struct {
     const char *name;        // for the stage that onnx_stage() may add
     int stage;               // what onnx_stage() returned, or -1
     bool reduced_early;      // it holds a reduction over the whole image, which the next node only has to reshape
+    Storage *storage;        // of the elements; NULL if they last until import ends
 } Value;
 
 // A name in the ONNX graph.
@@ -62,6 +70,8 @@ typedef struct {
     int producer;                         // index into the file's nodes, or -1
     Value *value;                         // NULL until computed, and for ever if the producer was refused
     uint64_t inputs;                      // the model inputs that its size may come from, one bit each
+    int last_reader;                      // a position in Importer.nodes; past them all for an output
+    bool is_read;                         // by a node that the outputs need, or as an output
     bool in_branch;                       // of an If node
     bool counted;                         // in Graph.weight_count
 } Slot;
@@ -92,6 +102,8 @@ typedef struct {
     LIST(Refusal) refusals;
     int failed_nodes; // each leaves its memory behind
     OnnxBudget *budget;
+    LIST(Storage *) storages; // not yet freed
+    int64_t held_bytes;       // by them, and by what was too small for one
 
     MapBuilder *formulas; // never finished. The `stage` of a NODE_SIZE is an index into `sized_grids`
     LIST(Grid) sized_grids;
@@ -106,6 +118,7 @@ typedef struct {
 
     // The node in hand.
     const Onnx__NodeProto *node;
+    int position;     // in `nodes`; inside a branch, that of its If
     const char *name; // for its stages
     Value **inputs;   // NULL where left out
     Value **outputs;
@@ -182,6 +195,21 @@ int onnx_axes_from(Importer *importer, int first);
 // The name for one of several stages that the node adds.
 const char *onnx_part_name(Importer *importer, const char *part);
 
+// onnx_budget.c: time and memory, which are counted before they are spent. These fail past a limit.
+
+// For work that is about to be done. A step is about the time that one element of a tensor takes.
+void onnx_work(const Importer *importer, int64_t steps);
+bool onnx_is_overspent(const Importer *importer);
+// Fails if the nodes read more stored numbers than could be kept, before any is decoded.
+void onnx_check_stored(const Importer *importer, double count);
+// Zeroed memory that lasts while the node in hand runs, or until a later `last_reader` is set in `*storage`.
+void *onnx_allocate(Importer *importer, int64_t count, size_t size, Storage **storage);
+#define TEMPORARY(importer, Type, count) ((Type *)onnx_allocate(importer, count, sizeof(Type), &(Storage *){0}))
+// Zeroed floats in the graph's memory.
+float *onnx_allocate_weights(Importer *importer, int64_t count);
+// Frees what only the nodes before the one in hand have read.
+void onnx_free_unread(Importer *importer);
+
 // onnx_value.c: tensors.
 
 static inline Element onnx_number(float number) {
@@ -207,12 +235,6 @@ const char *onnx_describe(Importer *importer, const Shape *shape);
 int onnx_declared_length(const Importer *importer, const Shape *shape, int dimension);
 int onnx_declared_side(const Importer *importer, const Grid *grid, int axis);
 
-// Counts work that is about to be done, and fails if it is out of proportion to the file. A step is about the time
-// and the memory that one element of a tensor takes.
-void onnx_work(const Importer *importer, int64_t steps);
-bool onnx_is_overspent(const Importer *importer);
-// Counts numbers that are about to be stored, and fails past MAX_ELEMENTS.
-void onnx_spend(Importer *importer, int64_t count);
 // The caller fills in `*elements`.
 Value *onnx_value(Importer *importer, const Shape *shape, int type, Element **elements);
 // The same elements in a shape with the same count.
@@ -227,7 +249,7 @@ bool onnx_reads_stages(const Value *value);
 float *onnx_numbers(Importer *importer, const Value *value, const char *role);
 
 // For each element of `shape`, the sum of its indices times `strides`.
-int *onnx_strided_indices(Context *context, const Shape *shape, const int *strides);
+int *onnx_strided_indices(Importer *importer, const Shape *shape, const int *strides);
 Value *onnx_transpose(Importer *importer, const Value *value, const int *order);
 // Gives `shape` the axes of `other`'s grid that only `other` spans, and joins those that both span.
 void onnx_join_grids(Importer *importer, Shape *shape, const Shape *other);

@@ -4,7 +4,7 @@
 
 static int *new_indices(Importer *importer, int count) {
     onnx_work(importer, count);
-    return NEW(importer->context, int, count);
+    return TEMPORARY(importer, int, count);
 }
 
 // The positions in `indices` along one dimension that spans no side. Position -1 is `fill`.
@@ -305,7 +305,7 @@ static _Noreturn void refuse_ramps(Importer *importer) {
 }
 
 static Ramps computed_ramps(Importer *importer, const Value *indices, int axis) {
-    Ramps ramps = {0, indices->count, NEW(importer->context, int, indices->count), indices->shape.grid.axis[axis]};
+    Ramps ramps = {0, indices->count, TEMPORARY(importer, int, indices->count), indices->shape.grid.axis[axis]};
     for (int i = 0; i < ramps.count; i++) {
         Formula formula = onnx_prepare_formula(importer, onnx_element_formula(importer, indices->elements[i]));
         if (formula.spans || formula.has_parameters)
@@ -329,7 +329,7 @@ static Ramps constant_ramps(Importer *importer, const Value *indices, const Shap
     if (length < 2 || !declared)
         refuse_ramps(importer);
     Ramps ramps = {onnx_integer(importer, indices, 1) - onnx_integer(importer, indices, 0), indices->count / length};
-    ramps.offsets = NEW(importer->context, int, ramps.count);
+    ramps.offsets = TEMPORARY(importer, int, ramps.count);
     for (int i = 0; i < indices->count; i++) {
         ramps.offsets[i / length] = onnx_integer(importer, indices, i - i % length);
         farthest = max_int(farthest, onnx_integer(importer, indices, i));
@@ -382,7 +382,7 @@ static Value *gather(Importer *importer, const Value *given, int axis) {
         return gather_side(importer, value, axis, given, shape);
     if (onnx_spans(&given->shape))
         REFUSE(importer, "looking values up by an image of indices is not supported");
-    int *indices = NEW(importer->context, int, given->count), length = value->shape.dimensions[axis].count;
+    int *indices = TEMPORARY(importer, int, given->count), length = value->shape.dimensions[axis].count;
     for (int i = 0; i < given->count; i++) {
         int index = onnx_integer(importer, given, i);
         if (index < -length || index >= length)

@@ -26,14 +26,25 @@ static const char *node_name(const Onnx__NodeProto *node) {
     return node->name && *node->name ? node->name : node->n_output ? node->output[0] : "";
 }
 
+static _Noreturn void refuse_undefined(Importer *importer, const char *name) {
+    REFUSE(importer, "tensor '%s' is used, but nothing defines it", onnx_text(name));
+}
+
 static int producer_of(Importer *importer, const char *name) {
     const Slot *slot = onnx_slot(importer, name);
     if (!slot && *onnx_text(name))
-        REFUSE(importer, "tensor '%s' is used, but nothing defines it", name);
+        refuse_undefined(importer, name);
     return slot ? slot->producer : -1;
 }
 
 typedef LIST(char *) Names;
+
+static void capture(Importer *importer, char *name, Names *names, Table *added) {
+    if (!onnx_slot(importer, name) || table_get(added, name, strlen(name)) >= 0)
+        return;
+    table_set(added, name, strlen(name), 0);
+    APPEND(importer->context, *names, name);
+}
 
 // Adds the outer graph's names that are used inside the node's branches, each once.
 static void add_captured_names(Importer *importer, const Onnx__NodeProto *node, Names *names, Table *added) {
@@ -41,14 +52,11 @@ static void add_captured_names(Importer *importer, const Onnx__NodeProto *node, 
         const Onnx__GraphProto *branch = node->attribute[a]->g;
         for (size_t i = 0; branch && i < branch->n_node; i++) {
             add_captured_names(importer, branch->node[i], names, added);
-            for (size_t k = 0; k < branch->node[i]->n_input; k++) {
-                char *name = branch->node[i]->input[k];
-                if (onnx_slot(importer, name) && table_get(added, name, strlen(name)) < 0) {
-                    table_set(added, name, strlen(name), 0);
-                    APPEND(importer->context, *names, name);
-                }
-            }
+            for (size_t k = 0; k < branch->node[i]->n_input; k++)
+                capture(importer, branch->node[i]->input[k], names, added);
         }
+        for (size_t i = 0; branch && i < branch->n_output; i++)
+            capture(importer, branch->output[i]->name, names, added);
     }
 }
 
@@ -108,6 +116,30 @@ static void order_nodes(Importer *importer) {
         APPEND(context, importer->nodes, &nodes[order.items[i]]);
 }
 
+static double stored_count(const Onnx__TensorProto *tensor) {
+    double count = 1;
+    for (size_t i = 0; i < tensor->n_dims; i++)
+        count *= (double)tensor->dims[i];
+    return count <= MAX_ELEMENTS ? fmax(count, 0) : 0; // a larger one is refused by name
+}
+
+static void find_last_readers(Importer *importer) {
+    const Onnx__GraphProto *source = importer->file->model->graph;
+    double stored = 0;
+    for (int i = 0; i <= importer->nodes.count; i++) {
+        const Onnx__NodeProto *node = i < importer->nodes.count ? importer->nodes.items[i] : NULL;
+        for (size_t k = 0; k < (node ? node->n_input : source->n_output); k++) {
+            Slot *slot = onnx_slot(importer, node ? node->input[k] : source->output[k]->name);
+            if (!slot)
+                continue;
+            stored += slot->initializer && !slot->is_read ? stored_count(slot->initializer) : 0;
+            slot->is_read = true;
+            slot->last_reader = i;
+        }
+    }
+    onnx_check_stored(importer, stored);
+}
+
 Importer *onnx_importer_create(Context *context, Graph *graph, OnnxFile *file, OnnxBudget *budget, const char *prefix) {
     Importer *importer = NEW(context, Importer, 1);
     *importer = (Importer){context, graph, file, prefix, .slot_names = {context}, .budget = budget, .name = prefix};
@@ -132,17 +164,28 @@ Importer *onnx_importer_create(Context *context, Graph *graph, OnnxFile *file, O
         for (size_t k = 0; k < source->node[i]->n_output; k++)
             define(importer, (Slot){source->node[i]->output[k], NULL, (int)i});
     order_nodes(importer);
+    find_last_readers(importer);
     return importer;
+}
+
+static void assign(Slot *slot, Value *value) {
+    slot->value = value;
+    if (value && value->storage)
+        value->storage->last_reader = max_int(value->storage->last_reader, slot->last_reader);
 }
 
 Value *onnx_named_value(Importer *importer, const char *name) {
     Slot *slot = onnx_slot(importer, name);
     if (slot && !slot->value && slot->initializer) {
-        slot->value = onnx_tensor_value(importer, slot->initializer);
-        slot->value->name = slot->name;
+        Value *value = onnx_tensor_value(importer, slot->initializer);
+        value->name = slot->name;
+        assign(slot, value);
     }
-    if (!slot || !slot->value)
-        REFUSE(importer, "tensor '%s' is an optional output of a node, which is not supported", onnx_text(name));
+    // Only a name from another node's branch can have been freed.
+    if (!slot || (slot->value && slot->value->storage && !slot->value->storage->context))
+        refuse_undefined(importer, name);
+    if (!slot->value)
+        REFUSE(importer, "tensor '%s' is an optional output of a node, which is not supported", name);
     return slot->value;
 }
 
@@ -188,10 +231,10 @@ static void gather_inputs(Importer *importer, const OnnxOp *op) {
     if (importer->input_count > op->most_inputs)
         REFUSE(importer, "it has %d inputs; at most %d are supported", importer->input_count, op->most_inputs);
     for (int i = 0; i < importer->input_count; i++) {
-        Slot *slot = onnx_slot(importer, node->input[i]);
-        if (!slot)
+        if (!*node->input[i])
             continue;
-        importer->inputs[i] = onnx_named_value(importer, slot->name);
+        importer->inputs[i] = onnx_named_value(importer, node->input[i]);
+        Slot *slot = onnx_slot(importer, node->input[i]);
         onnx_work(importer, importer->inputs[i]->count);
         if (i && (op->flags & OP_LEARNS) && !slot->counted && onnx_is_constant(importer->inputs[i])) {
             importer->graph->weight_count += importer->inputs[i]->count;
@@ -210,6 +253,7 @@ static void run_node(Context *context, void *argument) {
     const OnnxOp *op = find_op(node);
     if (node->n_attribute > MAX_NODE_ARGUMENTS || node->n_output > MAX_NODE_ARGUMENTS)
         REFUSE(importer, "it has more than %d attributes or outputs", MAX_NODE_ARGUMENTS);
+    onnx_free_unread(importer);
     gather_inputs(importer, op);
     importer->attribute_read = NEW(context, bool, node->n_attribute);
     importer->outputs = NEW(context, Value *, node->n_output);
@@ -355,6 +399,7 @@ bool onnx_run_nodes(Importer *importer) {
     importer->first_node_stage = importer->graph->stages.count;
     for (int i = 0; i < importer->nodes.count; i++) {
         const Onnx__NodeProto *node = importer->node = importer->nodes.items[i];
+        importer->position = i;
         bool done = try_node(importer, is_ready(importer, failed));
         if (importer->correction.channels || importer->correction.inputs)
             return false;
@@ -363,7 +408,7 @@ bool onnx_run_nodes(Importer *importer) {
         for (size_t k = 0; k < node->n_output; k++) {
             Slot *slot = onnx_slot(importer, node->output[k]);
             if (slot) {
-                slot->value = done ? importer->outputs[k] : NULL;
+                assign(slot, done ? importer->outputs[k] : NULL);
                 slot->inputs = done ? size_sources(importer, slot->value) : 0;
                 failed[slot->producer] = !done;
             }

@@ -15,14 +15,14 @@ static Value *reduce_elements(Importer *importer, const char *name, Value *value
         return value;
     if (!terms)
         REFUSE(importer, "the tensor is empty");
-    const int *firsts = onnx_strided_indices(importer->context, &kept, strides);
-    const int *offsets = onnx_strided_indices(importer->context, &folded, strides);
+    const int *firsts = onnx_strided_indices(importer, &kept, strides);
+    const int *offsets = onnx_strided_indices(importer, &folded, strides);
     bool reads = onnx_reads_stages(value), constant = onnx_is_constant(value);
     Grid grid = reads ? onnx_stage_grid(importer, &kept) : kept.grid;
     MapBuilder *builder = reads ? map_begin(importer->graph) : importer->formulas;
     Element *elements;
     Value *result = onnx_value(importer, &kept, value->type, &elements);
-    int *results = NEW(importer->context, int, result->count);
+    int *results = TEMPORARY(importer, int, result->count);
     float scale = mean ? 1.0f / (float)terms : 1;
     for (int i = 0; i < result->count; i++) {
         const Element *first = value->elements + firsts[i];

@@ -1,8 +1,6 @@
 // Tensors whose image dimensions are left open: making them, rearranging them and broadcasting them.
 #include "compiler/import/onnx_importer.h"
 
-enum { FREE_STEPS = 1 << 25, STEPS_PER_BYTE = 64 };
-
 int onnx_spans(const Shape *shape) {
     int spans = 0;
     for (int i = 0; i < shape->rank; i++)
@@ -74,38 +72,17 @@ static Value *create(Importer *importer, const Shape *shape, int type) {
     return value;
 }
 
-bool onnx_is_overspent(const Importer *importer) {
-    OnnxBudget *budget = importer->budget;
-    if (importer->file->bytes > budget->largest_file)
-        budget->largest_file = importer->file->bytes;
-    return budget->steps > FREE_STEPS + STEPS_PER_BYTE * budget->largest_file;
-}
-
-void onnx_work(const Importer *importer, int64_t steps) {
-    importer->budget->steps += steps;
-    if (onnx_is_overspent(importer))
-        REFUSE(importer,
-               "working out the model's constants and sizes takes more than %d steps, and %d for each byte of its file",
-               FREE_STEPS, STEPS_PER_BYTE);
-}
-
-void onnx_spend(Importer *importer, int64_t count) {
-    onnx_work(importer, count);
-    importer->budget->numbers += count;
-    if (importer->budget->numbers > MAX_ELEMENTS)
-        REFUSE(importer, "the model's constants, stored and computed, hold more than %d numbers", MAX_ELEMENTS);
-}
-
 Value *onnx_value(Importer *importer, const Shape *shape, int type, Element **elements) {
     Value *value = create(importer, shape, type);
-    onnx_spend(importer, value->count);
-    value->elements = *elements = NEW(importer->context, Element, value->count);
+    onnx_work(importer, value->count);
+    value->elements = *elements = onnx_allocate(importer, value->count, sizeof(Element), &value->storage);
     return value;
 }
 
 Value *onnx_view(Importer *importer, const Value *value, const Shape *shape) {
     Value *view = create(importer, shape, value->type);
     view->elements = value->elements;
+    view->storage = value->storage;
     view->name = value->name;
     return view;
 }
@@ -121,14 +98,12 @@ Value *onnx_tensor_value(Importer *importer, const Onnx__TensorProto *tensor) {
     Shape shape = {0};
     for (size_t i = 0; i < tensor->n_dims; i++)
         onnx_append_dimension(importer, &shape, (Dimension){onnx_saturate((double)tensor->dims[i])});
-    Context *scratch = context_child(importer->context);
     int count = onnx_count_between(&shape, 0, shape.rank);
-    const float *numbers = onnx_file_numbers(importer->file, scratch, tensor, count, importer->graph->where);
+    StoredNumbers stored = onnx_file_numbers(importer->file, tensor, count, importer->graph->where);
     Element *elements;
     Value *value = onnx_value(importer, &shape, tensor->data_type, &elements);
     for (int i = 0; i < count; i++)
-        elements[i] = onnx_number(numbers[i]);
-    context_destroy(scratch);
+        elements[i] = onnx_number(onnx_stored_number(stored, (size_t)i));
     return value;
 }
 
@@ -158,16 +133,15 @@ bool onnx_reads_stages(const Value *value) {
 float *onnx_numbers(Importer *importer, const Value *value, const char *role) {
     if (!onnx_is_constant(value) || onnx_spans(&value->shape))
         REFUSE(importer, "%s must be constant, not computed from the inputs", role);
-    onnx_spend(importer, value->count);
-    float *numbers = NEW(importer->graph->context, float, value->count);
+    float *numbers = onnx_allocate_weights(importer, value->count);
     for (int i = 0; i < value->count; i++)
         numbers[i] = value->elements[i].number;
     return numbers;
 }
 
-int *onnx_strided_indices(Context *context, const Shape *shape, const int *strides) {
+int *onnx_strided_indices(Importer *importer, const Shape *shape, const int *strides) {
     int count = onnx_count_between(shape, 0, shape->rank), done = 1;
-    int *indices = NEW(context, int, count);
+    int *indices = TEMPORARY(importer, int, count);
     for (int i = shape->rank - 1; i >= 0 && count; i--) {
         for (int k = done; k < done * shape->dimensions[i].count; k++)
             indices[k] = indices[k - done] + strides[i];
@@ -179,11 +153,9 @@ int *onnx_strided_indices(Context *context, const Shape *shape, const int *strid
 static Value *rearrange(Importer *importer, const Value *value, const Shape *shape, const int *strides) {
     Element *elements;
     Value *result = onnx_value(importer, shape, value->type, &elements);
-    Context *scratch = context_child(importer->context);
-    const int *indices = onnx_strided_indices(scratch, shape, strides);
+    const int *indices = onnx_strided_indices(importer, shape, strides);
     for (int i = 0; i < result->count; i++)
         elements[i] = value->elements[indices[i]];
-    context_destroy(scratch);
     return result;
 }
 

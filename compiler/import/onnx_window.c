@@ -87,8 +87,7 @@ static int resolve_padding(Importer *importer, Window *window, int source, Borde
 static const float *repeat(Importer *importer, const float *numbers, int count, int times) {
     if (times == 1 || !numbers)
         return numbers;
-    onnx_spend(importer, (int64_t)count * times);
-    float *copies = NEW(importer->graph->context, float, (size_t)count *(size_t)times);
+    float *copies = onnx_allocate_weights(importer, (int64_t)count * times);
     for (int i = 0; i < times; i++)
         memcpy(copies + (size_t)i * (size_t)count, numbers, (size_t)count * sizeof *copies);
     return copies;
@@ -190,8 +189,7 @@ static const float *phase_weights(Importer *importer, const Window *window, cons
     if ((double)channels * phases > MAX_CHANNELS)
         REFUSE(importer, "%d channels at %d positions in a stride are too many: their product may be at most %d",
                channels, phases, MAX_CHANNELS);
-    onnx_spend(importer, (int64_t)count);
-    float *weights = NEW(importer->graph->context, float, count);
+    float *weights = onnx_allocate_weights(importer, (int64_t)count);
     for (int i = 0; i < given->count; i++) {
         int input = i / taps / group_outputs, output = input / group_inputs * group_outputs + i / taps % group_outputs;
         int x = i % window->size[0] * window->dilation[0], y = i % taps / window->size[0] * window->dilation[1];
@@ -223,7 +221,7 @@ static Value *import_conv_transpose(Importer *importer) {
     }
     conv.weights = phase_weights(importer, &window, &conv, channels);
     const float *given_bias = read_bias(importer, channels);
-    float *bias = NEW(importer->graph->context, float, channels *phases);
+    float *bias = onnx_allocate_weights(importer, (int64_t)channels * phases);
     for (int i = 0; given_bias && i < channels * phases; i++)
         bias[i] = given_bias[i / phases];
     conv.bias = bias;
