@@ -86,7 +86,9 @@ static int add_conv(const Layer *layer) {
     int stage = graph_add_conv(graph, layer->stage_name, conv, channels);
     Conv *added = &graph->stages.items[stage].conv;
     int shape[4] = {channels, graph_stage(graph, conv.source)->channels / conv.groups, conv.size[1], conv.size[0]};
-    added->weights = take_weights(layer, weights_of_conv(graph->context, weights_prefix(layer), shape));
+    WeightRequest kernel = weights_of_conv(graph->context, weights_prefix(layer), shape);
+    kernel.can_wait = true;
+    added->weights = take_weights(layer, kernel);
     WeightRequest bias = weights_of_bias(graph->context, weights_prefix(layer), channels);
     if (json_bool_or(layer->json, "bias", true))
         added->bias = take_weights(layer, bias);

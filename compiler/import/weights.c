@@ -6,6 +6,11 @@
 
 typedef enum { FROM_SEED, FROM_BLOB, FROM_SAFETENSORS } WeightSource;
 
+typedef struct {
+    WeightRequest request;
+    float *values;
+} Waiting;
+
 struct Weights {
     Graph *graph;
     WeightSource source;
@@ -17,6 +22,7 @@ struct Weights {
     const Json *header; // of safetensors
     Table stored;       // name -> the header's item
     WeightTensors taken;
+    LIST(Waiting) waiting;
     Table taken_names;
     size_t taken_floats;
 };
@@ -159,6 +165,20 @@ static void read_stored(const Weights *weights, const WeightRequest *request, fl
     }
 }
 
+// A short blob gives zeros until weights_finish(), which can then say how long it should have been.
+static void read_values(const Weights *weights, const WeightRequest *request, float *values) {
+    const Graph *graph = weights->graph;
+    size_t count = weight_request_count(request), start = weights->taken_floats;
+    if (weights->source == FROM_SAFETENSORS)
+        read_stored(weights, request, values);
+    else if ((start + count) * sizeof *values <= weights->bytes.size)
+        memcpy(values, weights->bytes.data + start * sizeof *values, count * sizeof *values);
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            fail(graph->context, graph->where, "number %zu of '%s' in '%s' is NaN or infinite%s", i, request->name,
+                 weights->path, weights->source == FROM_BLOB ? "; is the file little-endian float32?" : "");
+}
+
 static const float *taken_before(const Weights *weights, const WeightRequest *request) {
     int index = table_get(&weights->taken_names, request->name, strlen(request->name));
     if (index < 0)
@@ -177,21 +197,16 @@ const float *weights_take(Weights *weights, WeightRequest request) {
     const float *shared = taken_before(weights, &request);
     if (shared)
         return shared;
-    size_t count = weight_request_count(&request), start = weights->taken_floats;
-    if (count > MAX_WEIGHTS - start)
+    size_t count = weight_request_count(&request);
+    if (count > MAX_WEIGHTS - weights->taken_floats)
         fail(graph->context, graph->where, "the model has more than %d weights", MAX_WEIGHTS);
     float *values = NEW(graph->context, float, count);
-    // A short blob gives zeros until weights_finish(), which can then say how long it should have been.
-    if (weights->source == FROM_SEED)
+    if (weights->source != FROM_SEED)
+        read_values(weights, &request, values);
+    else if (request.can_wait)
+        APPEND(graph->context, weights->waiting, (Waiting){request, values});
+    else
         generate(weights, &request, values);
-    else if (weights->source == FROM_SAFETENSORS)
-        read_stored(weights, &request, values);
-    else if ((start + count) * sizeof *values <= weights->bytes.size)
-        memcpy(values, weights->bytes.data + start * sizeof *values, count * sizeof *values);
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i]))
-            fail(graph->context, graph->where, "number %zu of '%s' in '%s' is NaN or infinite%s", i, request.name,
-                 weights->path, weights->source == FROM_BLOB ? "; is the file little-endian float32?" : "");
     table_set(&weights->taken_names, request.name, strlen(request.name), weights->taken.count);
     APPEND(graph->context, weights->taken, (WeightTensor){request, values});
     weights->taken_floats += count;
@@ -201,6 +216,8 @@ const float *weights_take(Weights *weights, WeightRequest request) {
 
 void weights_finish(const Weights *weights) {
     Graph *graph = weights->graph;
+    for (int i = 0; i < weights->waiting.count; i++)
+        generate(weights, &weights->waiting.items[i].request, weights->waiting.items[i].values);
     for (int i = 0; graph->learned && i < weights->taken.count; i++) {
         WeightRequest request = weights->taken.items[i].request;
         LearnedTensor tensor = {request.name, request.rank, {0}, request.is_statistic, weights->taken.items[i].values};

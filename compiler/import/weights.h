@@ -14,6 +14,7 @@ typedef struct {
     float spread; // seeded values lie within this of `centre`
     float centre;
     bool is_statistic; // measured in training rather than learned, so not in Graph.weight_count
+    bool can_wait;     // nothing reads the numbers before weights_finish()
 } WeightRequest;
 
 // A .safetensors file, or else a blob. Adds it to the graph's files.
@@ -33,6 +34,7 @@ WeightRequest weights_of_bias(Context *context, const char *prefix, int channels
 const float *weights_take(Weights *weights, WeightRequest request);
 // Whether a safetensors file has a tensor of this name.
 bool weights_have(const Weights *weights, const char *name);
+// Generates the seeded numbers that could wait, which spares that for a model that is refused.
 // Fails if a blob was shorter or longer than all that was taken. Lists the tensors in a graph for training.
 void weights_finish(const Weights *weights);
 
