@@ -35,6 +35,12 @@ static void split_name(ImageFile *file, const char *name) {
     }
 }
 
+const char *image_path(Context *context, const char *name) {
+    ImageFile file = {.scratch = context};
+    split_name(&file, name);
+    return file.where.file;
+}
+
 typedef struct {
     ImageFile file;
     Image image;

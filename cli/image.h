@@ -27,6 +27,8 @@ static inline float unorm_from_float(float value, float steps) {
 
 // `name` is FILE, FILE:LAYER or FILE:CHANNEL,CHANNEL. The contents decide the kind. `layout` is for .npy files.
 Image image_read(Context *context, const char *name, TensorLayout layout);
+// The FILE of such a name.
+const char *image_path(Context *context, const char *name);
 // The kind that the extension asks for. Fails if there is none, or if it cannot hold so many channels.
 ImageKind image_kind_to_write(Context *context, const char *path, int channels);
 // Replaces the file in one step. One channel is grey, two are red and green, and a fourth is alpha, which JPEG drops.
