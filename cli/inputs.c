@@ -65,7 +65,7 @@ StringList inputs_calibrate(Context *context, Graph *graph, const Options *optio
         Tensor data = load_input(scratch, file, input, input_coding(graph, input, options), remainder);
         widen_range(input, &data);
         context_destroy(scratch);
-        APPEND(context, files, file);
+        APPEND(context, files, image_path(context, file));
     }
     return files;
 }

@@ -105,6 +105,15 @@ static void a_depfile_lists_kept_plans_but_never_its_own_output(void **state) {
     assert_null(strstr(rule, "./out"));
 }
 
+static void a_depfile_lists_an_image_without_its_choice_of_channels(void **state) {
+    Project project = create_project(*state, "art");
+    image_write(*state, arena_printf(*state, "%s/art/sample.exr", project.home),
+                &(Image){IMAGE_EXR, {3, 1, 1, (float[]){1, 2, 3}}, 32}, LAYOUT_NCHW);
+    for (int i = 0; i < 2; i++) // the second compile also compares each name with the depfile's own
+        assert_contains(succeed(&project, COMPILE "--calibrate art/sample.exr:G --depfile d; cat d"),
+                        "\n  art/sample.exr\n");
+}
+
 static void a_depfile_that_cannot_be_written_stops_the_compile(void **state) {
     Project project = create_project(*state, "two\nlines");
     assert_contains(assert_exit(shell(&project, COMPILE "--depfile d"), 2).err, "a depfile cannot hold");
@@ -273,6 +282,7 @@ int main(void) {
         CONTEXT_TEST(make_and_ninja_rebuild_for_every_file_whatever_its_name),
         CONTEXT_TEST(make_goes_on_when_a_listed_file_has_gone),
         CONTEXT_TEST(a_depfile_lists_kept_plans_but_never_its_own_output),
+        CONTEXT_TEST(a_depfile_lists_an_image_without_its_choice_of_channels),
         CONTEXT_TEST(a_depfile_that_cannot_be_written_stops_the_compile),
         CONTEXT_TEST(shader_compilers_get_each_kernel_and_may_fail),
         CONTEXT_TEST(a_full_disk_or_a_kill_while_writing_leaves_the_earlier_output),
