@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnx_support import Builder, Refused, assert_close, assert_matches_runtime, noise, run_kiln, run_reference
 
@@ -207,3 +208,32 @@ def test_reshape_that_scrambles_pixels_is_refused(tmp_path):
     build("Reshape", "x", [1, 4, 10, 6])
     with pytest.raises(Refused, match="not a shuffle"):
         run_kiln(build.save(tmp_path), [noise(1, 4, 6, 10)])
+
+
+def branch(output, *nodes):
+    """Each node is an op and its inputs, and makes `output`."""
+    made = [helper.make_node(op, inputs, [output]) for op, *inputs in nodes]
+    return helper.make_graph(made, output, [], [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)])
+
+
+@pytest.mark.parametrize("condition", [True, False])
+def test_a_branch_takes_a_large_outer_tensor(tmp_path, condition):
+    """One branch reads it, and the other returns it. Nothing else keeps it from being freed."""
+    build, numbers = Builder(x=IMAGE), noise(100, 100)
+    large = build("Exp", numbers)
+    image = build("Relu", "x")
+    chosen = build("If", condition, then_branch=branch("negated", ("Neg", large)), else_branch=branch(large))
+    build("Mul", image, build("ReduceMax", chosen))
+    x, factor = noise(1, 4, 3, 5), (-np.exp(numbers) if condition else np.exp(numbers)).max()
+    assert_close(run_kiln(build.save(tmp_path), [x]), [np.maximum(x, 0) * factor])
+
+
+@pytest.mark.parametrize("name", ["nowhere", "inner"])
+def test_a_branch_cannot_read_what_is_not_in_scope(tmp_path, name):
+    build = Builder(x=IMAGE)
+    first = branch("inner", ("Neg", build.name(noise(100, 100))))
+    bound = build("ReduceMax", build("If", True, then_branch=first, else_branch=first))
+    second = branch("clipped", ("Clip", build("Mul", "x", bound), name))
+    build("If", True, then_branch=second, else_branch=second)
+    with pytest.raises(Refused, match=f"'{name}' is used, but nothing defines it"):
+        run_kiln(build.save(tmp_path), [noise(1, 4, 3, 5)])
