@@ -37,29 +37,34 @@ static void emit_step(Lowering *lower, int index, int *busy) {
     step_emit_rows(lower, emit_affine(emitter, lower->turn, step->cells[1], step->lead), thread);
 }
 
-// Only a stream prefetches, and its steps read nothing that is made in the same turn, so their order is free.
-static void emit_thread_steps(Lowering *lower, int pass) {
+// The steps that have only the first half of the subgroups, or the others.
+static void emit_matrix_steps(Lowering *lower, Matrices *matrices, bool early) {
     const Fusion *fusion = lower->fusion;
+    for (int i = 0; matrices && i < fusion->steps.count; i++) {
+        const Step *step = &fusion->steps.items[i];
+        int end = (step->first_subgroup + step->tiles * step->parts) * fusion_profile(fusion)->subgroup_size;
+        if (step->anchor >= 0 && (2 * end <= fusion->threads) == early) {
+            step_begin(lower, i);
+            matrix_step(lower, matrices);
+        }
+    }
+}
+
+// A stream's steps read nothing that is made in the same turn, so their order is free. Half of its subgroups multiply
+// before their other work and half after it, so that the matrix units are not left idle by all of them at once.
+static void emit_turn(Lowering *lower, Matrices *matrices, int pass) {
+    const Fusion *fusion = lower->fusion;
+    Emitter *emitter = lower->emitter;
     int busy = 0;
     for (int i = 0; i < fusion->steps.count; i++)
         if (step_prefetches(fusion, &fusion->steps.items[i]))
             emit_step(lower, i, &busy);
     prefetch_issue(lower, pass);
+    emit_matrix_steps(lower, matrices, true);
     for (int i = 0; i < fusion->steps.count; i++)
         if (fusion->steps.items[i].anchor < 0 && !step_prefetches(fusion, &fusion->steps.items[i]))
             emit_step(lower, i, &busy);
-}
-
-static void emit_turn(Lowering *lower, Matrices *matrices, int pass) {
-    const Fusion *fusion = lower->fusion;
-    Emitter *emitter = lower->emitter;
-    emit_thread_steps(lower, pass);
-    for (int i = 0; i < fusion->steps.count; i++) {
-        if (fusion->steps.items[i].anchor >= 0) {
-            step_begin(lower, i);
-            matrix_step(lower, matrices);
-        }
-    }
+    emit_matrix_steps(lower, matrices, false);
     if (matrices)
         matrix_clear_borders(lower, matrices);
     home_advance_rings(lower);
