@@ -1,7 +1,8 @@
 // The matrix multiplier in a tile, for layers whose weights do not fit in registers. The tile's input passes through
 // shared memory in chunks of K channels, each fetched while the one before it is multiplied, with one barrier a chunk.
 // A subgroup holds all its sums to the end. Its weights go straight from their buffer to registers: few subgroups
-// share any of them, so a trip through shared memory would save no traffic and leave less room for pixels.
+// share any of them, so a trip through shared memory would save no traffic and leave less room for pixels. Those of the
+// window's first columns are loaded a chunk early, each column into the registers of the one that it replaces.
 #include "compiler/lower/parts.h"
 
 typedef struct {
@@ -15,6 +16,8 @@ typedef struct {
     int rounds, planes;  // in which the threads load the window, and the elements that a pixel has in a chunk
     int *fetched;        // variables [round][plane]
     int *sums;           // variables [row][across]
+    int column, early;   // weight matrices: in a column of the window, and that are loaded a chunk early
+    int *weights;        // variables [early]
 } Staging;
 
 // A part's weights are [chunk][tap x][tap y][across] matrices, then a matrix of the bias for each across.
@@ -119,31 +122,49 @@ static void store_chunk(Lowering *lower, const Staging *staging, int buffer) {
     }
 }
 
-static void multiply_chunk(Lowering *lower, const Staging *staging, int buffer, int weights) {
+// `weights` is the element where a chunk's start.
+static int load_weight(Lowering *lower, const Staging *staging, int weights, int index) {
+    int element = emit_affine(lower->emitter, weights, 1, index * staging->shape[1] * staging->shape[2] / 8);
+    return matrix_load(lower, TYPE_MATRIX(SCALAR_HALF, MATRIX_B), weights_memory(lower), element, staging->planes);
+}
+
+// Each input row is loaded once for all the column's taps.
+static void multiply_column(Lowering *lower, const Staging *staging, int start, const int *weights, int *sums) {
     Emitter *emitter = lower->emitter;
     const Conv *conv = &staging->stage->conv;
-    int rows = staging->step->tile_rows, count = rows * staging->across, *sums = NEW(lower->context, int, count);
-    int row_pitch = staging->window[0] * staging->pitch, size = staging->shape[1] * staging->shape[2] / 8;
+    int rows = staging->step->tile_rows;
+    for (int line = 0; line < (rows - 1) * conv->stride[1] + conv_span(conv, 1); line++) {
+        for (int i = 0; i < staging->column; i++) {
+            int from_top = line - i / staging->across * conv->dilation[1], row = from_top / conv->stride[1];
+            if (from_top < 0 || from_top % conv->stride[1] || row >= rows)
+                continue;
+            int element = emit_affine(emitter, start, 1, line * staging->window[0] * staging->pitch);
+            int input = matrix_load(lower, TYPE_MATRIX(SCALAR_HALF, MATRIX_A), staging->memory, element,
+                                    conv->stride[0] * staging->pitch);
+            int *sum = &sums[row * staging->across + i % staging->across];
+            *sum = emit(emitter, CODE_MATRIX_MULADD, value_type(emitter, *sum), 0, OPERANDS(input, weights[i], *sum));
+        }
+    }
+}
+
+static void multiply_chunk(Lowering *lower, const Staging *staging, int buffer, int weights, int next_weights) {
+    Emitter *emitter = lower->emitter;
+    const Conv *conv = &staging->stage->conv;
+    int count = staging->step->tile_rows * staging->across, *sums = NEW(lower->context, int, count);
+    int *column = NEW(lower->context, int, staging->column);
     int start = emit_add_scaled(emitter, buffer, staging->corner[0], conv->stride[0] * staging->pitch);
-    start = emit_add_scaled(emitter, start, staging->corner[1], conv->stride[1] * row_pitch);
+    start = emit_add_scaled(emitter, start, staging->corner[1], conv->stride[1] * staging->window[0] * staging->pitch);
     for (int i = 0; i < count; i++)
         sums[i] = emit_get(emitter, staging->sums[i]);
     for (int x = 0; x < conv->size[0]; x++) {
-        for (int line = 0; line < (rows - 1) * conv->stride[1] + conv_span(conv, 1); line++) {
-            for (int i = 0; i < conv->size[1] * staging->across; i++) {
-                int from_top = line - i / staging->across * conv->dilation[1], row = from_top / conv->stride[1];
-                if (from_top < 0 || from_top % conv->stride[1] || row >= rows)
-                    continue;
-                int element = emit_affine(emitter, start, 1, line * row_pitch + x * conv->dilation[0] * staging->pitch);
-                int input = matrix_load(lower, TYPE_MATRIX(SCALAR_HALF, MATRIX_A), staging->memory, element,
-                                        conv->stride[0] * staging->pitch);
-                element = emit_affine(emitter, weights, 1, (x * conv->size[1] * staging->across + i) * size);
-                int weight = matrix_load(lower, TYPE_MATRIX(SCALAR_HALF, MATRIX_B), weights_memory(lower), element,
-                                         staging->planes);
-                int *sum = &sums[row * staging->across + i % staging->across];
-                *sum = emit(emitter, CODE_MATRIX_MULADD, value_type(emitter, *sum), 0, OPERANDS(input, weight, *sum));
-            }
-        }
+        int first = x * staging->column;
+        for (int i = 0; i < staging->column; i++)
+            column[i] = first < staging->early ? emit_get(emitter, staging->weights[first + i])
+                                               : load_weight(lower, staging, weights, first + i);
+        multiply_column(lower, staging, emit_affine(emitter, start, 1, x * conv->dilation[0] * staging->pitch), column,
+                        sums);
+        for (int i = first; i < min_int(first + staging->column, staging->early); i++)
+            emit_set(emitter, staging->weights[i], load_weight(lower, staging, next_weights, i));
     }
     for (int i = 0; i < count; i++)
         emit_set(emitter, staging->sums[i], sums[i]);
@@ -193,6 +214,9 @@ static Staging begin_staging(Lowering *lower) {
     for (int i = 0; i < staging.rounds * staging.planes; i++)
         staging.fetched[i] = emit_carried(emitter, TYPE_OF(SCALAR_WORD, 4));
     staging.sums = NEW(lower->context, int, step->tile_rows *staging.across);
+    staging.column = staging.stage->conv.size[1] * staging.across;
+    staging.early = fusion_matrix_share(fusion, step).early;
+    staging.weights = NEW(lower->context, int, staging.early);
     emitter->label = lower->labels[staging.value];
     return staging;
 }
@@ -200,10 +224,12 @@ static Staging begin_staging(Lowering *lower) {
 void staged_step(Lowering *lower) {
     Emitter *emitter = lower->emitter;
     Staging staging = begin_staging(lower);
-    const int *shape = staging.shape, *taps = staging.stage->conv.size;
+    const int *shape = staging.shape;
     int weights = pack_weights(lower, &staging),
-        chunk_weights = taps[0] * taps[1] * staging.across * shape[1] * shape[2] / 8;
+        chunk_weights = staging.stage->conv.size[0] * staging.column * shape[1] * shape[2] / 8;
     fetch_chunk(lower, &staging, 0, NO_VALUE);
+    for (int i = 0; i < staging.early; i++)
+        staging.weights[i] = emit_variable(emitter, load_weight(lower, &staging, weights, i));
     for (int i = 0; i < staging.step->tile_rows * staging.across; i++) {
         int element = emit_affine(emitter, weights, 1,
                                   staging.chunks * chunk_weights + i % staging.across * shape[0] * shape[1] / 8);
@@ -217,8 +243,11 @@ void staged_step(Lowering *lower) {
         emit_affine(emitter, emit_modulo(emitter, chunk, 2), staging.window[0] * staging.window[1] * staging.pitch, 0);
     store_chunk(lower, &staging, buffer);
     emit_effect(emitter, CODE_BARRIER, 0, NO_OPERANDS);
-    fetch_any_chunk(lower, &staging, emit_affine(emitter, chunk, 1, 1));
-    multiply_chunk(lower, &staging, buffer, emit_add_scaled(emitter, weights, chunk, chunk_weights));
+    int next = emit_affine(emitter, chunk, 1, 1);
+    fetch_any_chunk(lower, &staging, next);
+    next = emit_binary(emitter, OP_IMIN, next, emit_int(emitter, staging.chunks - 1));
+    int own_weights = emit_add_scaled(emitter, weights, chunk, chunk_weights);
+    multiply_chunk(lower, &staging, buffer, own_weights, emit_add_scaled(emitter, weights, next, chunk_weights));
     emit_end(emitter);
     emit_effect(emitter, CODE_BARRIER, 0, NO_OPERANDS); // the results take the input's place
     store_sums(lower, &staging);

@@ -248,7 +248,9 @@ void schedule_write_kernel(Text *text, const Schedule *schedule, const KernelSch
     else
         text_printf(text, "\"threads\": %d", kernel->threads);
     if (kernel->prefetch)
-        text_printf(text, ", \"prefetch\": %d, \"rows_per_turn\": %d", kernel->prefetch, kernel->rows_per_turn);
+        text_printf(text, ", \"prefetch\": %d", kernel->prefetch);
+    if (kernel->rows_per_turn)
+        text_printf(text, ", \"rows_per_turn\": %d", kernel->rows_per_turn);
     write_names(text, graph, "layers", (IntList){schedule->order.items + kernel->first, kernel->count});
     for (Multiplier multiplier = MULTIPLIER_SCATTER; multiplier <= MULTIPLIER_MATRIX; multiplier++)
         write_names(text, graph, multipliers[multiplier], by_multiplier[multiplier]);

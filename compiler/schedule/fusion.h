@@ -186,8 +186,7 @@ static inline int step_rounds(const Fusion *fusion, const Step *step) {
 
 // Whether a step of a sized stream has its device loads issued turns early.
 static inline bool step_prefetches(const Fusion *fusion, const Step *step) {
-    return fusion->kernel->prefetch && step->loaded_words &&
-           step_rounds(fusion, step) * step->loaded_words <= MAX_PREFETCHED_WORDS;
+    return step->loaded_words && step_rounds(fusion, step) * step->loaded_words <= MAX_PREFETCHED_WORDS;
 }
 
 // Whether threads take their rounds of a step's cells in a loop. In a stream a few are unrolled, so that they overlap.
@@ -208,6 +207,7 @@ typedef struct {
     int products;
     int loads;  // of inputs
     int chunks; // if staged: of the input's channels
+    int early;  // if staged: the fragments that are loaded a chunk early
 } MatrixShare;
 
 // The part of fusion_size() that sets the matrix steps' subgroups and the threads. It widens regions to whole matrices.

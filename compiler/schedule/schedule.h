@@ -37,7 +37,7 @@ typedef struct {
     int pixels_per_row;                        // neighbouring pixels that share a row of a matrix
     int rows_per_turn;                         // of a stream, on its coarsest grid. Its tile's height counts turns
     int fragments; // matrices that one subgroup may keep: weights under rows, sums in a tile
-    int prefetch;  // how many turns early a stream loads its input; its loop is unrolled as often
+    int prefetch;  // a stream loads its input this many turns early; a tile, this many columns of weights a chunk early
 } KernelSchedule;
 
 typedef struct Schedule {

@@ -136,8 +136,11 @@ static void size_staged(Sizing *sizing) {
     sizing->trial.pixels_per_row = fixed_or(sizing->fixed->pixels_per_row, 1);
     for (int sums = 4; sums <= (profile->short_code ? 4 : 16); sums *= 2) {
         sizing->trial.fragments = fixed_or(sizing->fixed->fragments, sums);
-        for (int i = 0; i < COUNT_OF(shapes); i++)
-            try_region(sizing, &heaviest, shapes[i][0] * profile->matrix[0], shapes[i][1]);
+        for (int columns = 1; columns <= 3; columns += 2) {
+            sizing->trial.prefetch = fixed_or(sizing->fixed->prefetch, columns);
+            for (int i = 0; i < COUNT_OF(shapes); i++)
+                try_region(sizing, &heaviest, shapes[i][0] * profile->matrix[0], shapes[i][1]);
+        }
     }
 }
 
@@ -195,8 +198,10 @@ static bool try_sizes(Context *context, const Schedule *schedule, const KernelSc
         return false;
     }
     sizing.work = work_of_kernel(sizing.fusion);
+    if (!sizing.fusion->has_matrix)
+        sizing.trial.prefetch = 0;
     if (!fusion_streams(sizing.fusion))
-        sizing.trial.prefetch = sizing.trial.rows_per_turn = 0;
+        sizing.trial.rows_per_turn = 0;
     if (choose_literal)
         sizing.trial.literal = sizing.work.literals <= schedule->flow->profile->literal_budget;
     sizing.trial.literal &= !schedule->flow->external_weights;

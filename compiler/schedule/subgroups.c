@@ -1,7 +1,7 @@
 // How matrix convolutions are shared among a kernel's subgroups.
 #include "compiler/schedule/fusion.h"
 
-enum { MAX_SUM_MATRICES = 48, MAX_TILE_ROWS = 8, MAX_STAGED_ROUNDS = 8 };
+enum { MAX_SUM_MATRICES = 48, MAX_TILE_ROWS = 8, MAX_STAGED_ROUNDS = 8, MAX_EARLY_FRAGMENTS = 27 };
 
 static MatrixShare rolling_share(const Fusion *fusion, const Step *step) {
     const Value *value = &fusion->values.items[step->anchor];
@@ -26,7 +26,15 @@ static MatrixShare staged_share(const Fusion *fusion, const Step *step) {
     int across = 8 * value->packing.planes / shape[1] / step->parts, sums = across * step->tile_rows;
     int chunks = ceil_divide(graph_stage(fusion_graph(fusion), conv->source)->channels, shape[2]);
     int taps = conv->size[0] * conv->size[1], lines = (step->tile_rows - 1) * conv->stride[1] + conv_span(conv, 1);
-    return (MatrixShare){sums, across, across * taps, sums * chunks * taps, chunks * lines * conv->size[0], chunks};
+    int column = conv->size[1] * across,
+        early = min_int(min_int(fusion->kernel->prefetch, conv->size[0]), MAX_EARLY_FRAGMENTS / column);
+    return (MatrixShare){sums,
+                         across,
+                         across * taps,
+                         sums * chunks * taps,
+                         chunks * lines * conv->size[0],
+                         chunks,
+                         chunks > 1 ? early * column : 0};
 }
 
 MatrixShare fusion_matrix_share(const Fusion *fusion, const Step *step) {
