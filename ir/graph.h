@@ -231,6 +231,12 @@ static inline bool node_reads(const Node *node) {
     return node->kind == NODE_READ || node->kind == NODE_FETCH || node->kind == NODE_SAMPLE;
 }
 
+// Whether a node is the same read as `before`, of the next channel.
+static inline bool node_continues(const Node *node, const Node *before) {
+    return node->kind == NODE_READ && before->kind == NODE_READ && node->stage == before->stage &&
+           node->channel == before->channel + 1 && memcmp(&node->access, &before->access, sizeof node->access) == 0;
+}
+
 static inline int map_result_count(const Stage *stage) {
     return stage->map.channelwise ? 1 : stage->channels;
 }

@@ -123,7 +123,7 @@ static const char *any_activation(Grower *grower) {
 }
 
 static int any_width(Grower *grower) {
-    return min_int(PICK(grower, 1, 2, 3, 4, 8, 8, 12, 16, 16, 20, 32, 32, 48, 64), grower->recipe->widest);
+    return min_int(PICK(grower, 1, 2, 3, 4, 8, 8, 12, 16, 16, 20, 24, 32, 32, 40, 48, 64), grower->recipe->widest);
 }
 
 // `more` has a comma before each member.

@@ -34,6 +34,7 @@ static KernelSchedule random_kernel(Context *context, uint64_t *seed, const Sche
     kernel.pixels_per_row =
         kernel.traversal == TRAVERSAL_TILE ? 1 : 1 + random_below(seed, flow->profile->short_code ? 2 : 4);
     kernel.fragments = kernel.traversal == TRAVERSAL_TILE ? 1 + random_below(seed, 4) : 9 + random_below(seed, 20);
+    kernel.dense = random_below(seed, 2);
     return kernel;
 }
 

@@ -346,12 +346,9 @@ int evaluate_run(const Lowering *lower, int index, int channel) {
     // A run of a concat's channels is the same read of one source's next channels.
     const Node *first = &map->nodes[map->results[channel]];
     run = min_int(run, run_of_read(lower, index, first, first->channel));
-    for (int i = 0; i < run; i++) {
-        const Node *next = &map->nodes[map->results[channel + i]];
-        if (next->kind != NODE_READ || next->stage != first->stage || next->channel != first->channel + i ||
-            memcmp(&next->access, &first->access, sizeof first->access) != 0)
+    for (int i = 1; i < run; i++)
+        if (!node_continues(&map->nodes[map->results[channel + i]], &map->nodes[map->results[channel + i - 1]]))
             return i;
-    }
     return run;
 }
 

@@ -175,10 +175,11 @@ static int sum_element(Lowering *lower, int index, const Epilogue *epilogue) {
     int group = lower->fusion->kernel->pixels_per_row;
     int x = lower->fusion->steps.items[lower->step].region[0].low + epilogue->sum / layout->across * layout->span -
             value->held[0].low;
-    int offset = x / group * value->group_pitch + x % group * value->packing.planes +
-                 epilogue->sum % layout->across * fusion_profile(lower->fusion)->matrix[1] / 8;
+    int block = fusion_profile(lower->fusion)->matrix[1] / 8;
+    int offset =
+        x / group * value->group_pitch + x % group * value->packing.planes + epilogue->sum % layout->across * block;
     int start = emit_affine(lower->emitter, tile_start(lower, index, epilogue->y, epilogue->share), 1, offset);
-    return emit_add_scaled(lower->emitter, start, epilogue->share.part, layout->part_channels / 8);
+    return emit_add_scaled(lower->emitter, start, epilogue->share.part, layout->across * block);
 }
 
 static int vector_matrix(const Matrices *matrices, const MatrixLayout *layout, const float *vector, int sum) {
@@ -205,7 +206,7 @@ static bool may_spread_nan(const Lowering *lower, const Stage *stage) {
     for (int i = 0; i < stage->map.node_count; i++)
         partial |= stage->map.nodes[i].kind == NODE_OP && !(op_info(stage->map.nodes[i].op)->flags & OP_HALF);
     for (int i = 0; i < lower->fusion->values.count; i++)
-        shared_rows |= lower_value(lower, i)->anchor >= 0 && 8 * lower_value(lower, i)->packing.planes < shape[1];
+        shared_rows |= lower_value(lower, i)->anchor >= 0 && value_span(lower->fusion, lower_value(lower, i), 1) > 1;
     return partial && shared_rows;
 }
 
@@ -308,21 +309,27 @@ static void clear_row(Lowering *lower, const Matrices *matrices, const Step *ste
     const Value *value = lower_value(lower, index);
     const MatrixLayout *layout = &matrices->layouts[value->step];
     Share share = find_share(lower, matrices, step);
-    int width = profile->matrix[0] * lower->fusion->kernel->pixels_per_row, planes = layout->part_channels / 8;
+    int width = profile->matrix[0] * lower->fusion->kernel->pixels_per_row,
+        elements = layout->across * profile->matrix[1] / 8;
     int left = emit_affine(emitter, share.tile, width, step->region[0].low);
     int first_row = emit_add_scaled(emitter, y, lower->origin[1], value->scale[1]);
     Point first = point_at(emit_add_scaled(emitter, left, lower->origin[0], value->scale[0]), first_row);
     emit_if(emitter, share.active);
     int lanes = emit_int(emitter, profile->subgroup_size);
-    int items = emit_int(emitter, width * planes);
+    int items = emit_int(emitter, width / layout->span * elements);
     int item = emit_loop(emitter, emit_builtin(emitter, BUILTIN_LANE), items, lanes, false);
-    int parts[2];
-    emit_split(emitter, item, planes, parts);
-    Point pixel = point_at(emit_add(emitter, first.at[0], parts[1]), first.at[1]);
+    int in_spans[2], in_pixels[2]; // only the elements that this subgroup has stored
+    emit_split(emitter, item, elements, in_spans);
+    in_pixels[0] = emit_add_scaled(emitter, in_spans[0], share.part, elements);
+    in_pixels[1] = emit_int(emitter, 0);
+    if (layout->span > 1)
+        emit_split(emitter, in_pixels[0], value->packing.planes, in_pixels);
+    int x = emit_add_scaled(emitter, in_pixels[1], in_spans[1], layout->span);
+    Point pixel = point_at(emit_add(emitter, first.at[0], x), first.at[1]);
     emit_if(emitter, emit_unary(emitter, OP_NOT, frame_inside(lower, value->stage, pixel, true)));
     int element = home_row(lower, index, y);
-    element = emit_add(emitter, element, home_column(lower, index, emit_add(emitter, left, parts[1])));
-    element = emit_add(emitter, element, emit_add_scaled(emitter, parts[0], share.part, planes));
+    element = emit_add(emitter, element, home_column(lower, index, emit_add(emitter, left, x)));
+    element = emit_add(emitter, element, in_pixels[0]);
     emit_effect(emitter, CODE_STORE, lower->arrays[value->array],
                 OPERANDS(element, emit_zero(emitter, TYPE_OF(SCALAR_WORD, 4))));
     for (int i = 0; i < 3; i++)

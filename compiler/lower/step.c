@@ -61,7 +61,7 @@ static void write_sink(Lowering *lower, int index, Point cell, Interval channels
 // every sink before the next is made, so that a convolution and its pool do not keep all their results in registers.
 static void emit_cell(Lowering *lower, Point cell) {
     const Step *step = &lower->fusion->steps.items[lower->step];
-    int batch = step_batch(lower->fusion, step);
+    int batch = step->slices > 1 ? BLOCK_CHANNELS : step_batch(lower->fusion, step);
     evaluate_afresh(lower);
     int widest = 0;
     for (int i = step->visits.count - 1; i >= 0; i--) {
@@ -70,9 +70,9 @@ static void emit_cell(Lowering *lower, Point cell) {
         if (value->multiplier == MULTIPLIER_SCATTER)
             scatter_conv(lower, step->visits.items[i], cell_point(lower, value, cell, 0));
     }
-    for (int first = 0; first < widest; first += batch) {
+    for (int first = 0; first < widest; first += batch * step->slices) {
         for (int i = 0; i < step->sinks.count; i++) {
-            int end = min_int(first + batch, lower_stage(lower, step->sinks.items[i])->channels / step->slices);
+            int end = min_int(first + batch, lower_stage(lower, step->sinks.items[i])->channels);
             if (first < end)
                 write_sink(lower, step->sinks.items[i], cell, (Interval){first, end - 1});
         }

@@ -94,6 +94,7 @@ static void read_kernel(Context *context, const Schedule *schedule, const Json *
         json_int_pair(json_get(json, "tile"), 1, MAX_TILE_SIDE, kernel->tile);
     kernel->threads = json_int_or(json, "threads", 1, 1024, 0);
     kernel->pixels_per_row = json_int_or(json, "pixels_per_row", 1, MAX_PIXELS_PER_ROW, 0);
+    kernel->dense = json_bool_or(json, "dense", false);
     kernel->fragments = json_int_or(json, "fragments", 1, MAX_FRAGMENTS, 0);
     kernel->rows_per_turn = json_int_or(json, "rows_per_turn", 1, MAX_ROWS_PER_TURN, kernel->tile[1] ? 1 : 0);
     kernel->prefetch = json_int_or(json, "prefetch", 1, MAX_PREFETCH, 0);
@@ -188,7 +189,7 @@ Schedule *schedule_read(Context *context, const Dataflow *flow, const char *path
         fail(context, kernels->where, "a schedule may have at most %d kernels", MAX_STAGES);
     for (int i = 0; i < listed; i++)
         json_allow_keys(&kernels->items[i], "layers traversal scatter matrix shared tile threads weights "
-                                            "pixels_per_row fragments prefetch rows_per_turn");
+                                            "pixels_per_row dense fragments prefetch rows_per_turn");
     if (!context_try(context, read_kernels, &reading)) {
         if (!reading.retrained)
             fail_again(context);
@@ -247,6 +248,8 @@ void schedule_write_kernel(Text *text, const Schedule *schedule, const KernelSch
         text_printf(text, "\"pixels_per_row\": %d, \"fragments\": %d", kernel->pixels_per_row, kernel->fragments);
     else
         text_printf(text, "\"threads\": %d", kernel->threads);
+    if (kernel->dense)
+        text_printf(text, ", \"dense\": true");
     if (kernel->prefetch)
         text_printf(text, ", \"prefetch\": %d", kernel->prefetch);
     if (kernel->rows_per_turn)

@@ -94,7 +94,8 @@ static void add_links(Fusion *fusion, Value *value) {
 
 static int matrix_channels(const Fusion *fusion, int channels) {
     const int *shape = fusion_profile(fusion)->matrix;
-    return channels <= 8 && !fusion->staged ? 8 : round_up(channels, max_int(shape[1], shape[2]));
+    bool dense = (channels <= 8 || fusion->kernel->dense) && !fusion->staged;
+    return round_up(channels, dense ? 8 : max_int(shape[1], shape[2]));
 }
 
 // The last matrix convolution that a value depends on, or -1.
@@ -358,32 +359,52 @@ static void finish_value(Fusion *fusion, int index) {
         step->warm_up = max_int(step->warm_up, conv_span(&stage->conv, 1) - 1);
 }
 
-// Whether the same code makes each plane of a value, from the planes that are as far into its sources.
-static bool repeats_by_plane(const Fusion *fusion, const Value *value) {
+// The longest stretch of channels that divides every piece of a concat, and their places in their sources.
+static int concat_stretch(const Stage *stage) {
+    const Map *map = &stage->map;
+    int stretch = stage->channels;
+    for (int channel = 0; channel < stage->channels; channel++) {
+        const Node *node = &map->nodes[map->results[channel]];
+        if (node->kind != NODE_READ)
+            return 1;
+        if (!channel || !node_continues(node, &map->nodes[map->results[channel - 1]]))
+            stretch = greatest_divisor(greatest_divisor(stretch, channel), node->channel);
+    }
+    return stretch;
+}
+
+// The same code makes each plane in a stretch of this many channels, from the planes that are as far into its sources.
+// Zero stands for any number. `offsets` gathers a divisor of the channels by which reads are shifted.
+static int repeating_stretch(const Fusion *fusion, const Value *value, int *offsets) {
     const Stage *stage = value_stage(fusion, value);
     if (value->stored && (fusion->schedule->flow->facts[value->stage].is_output || value_is_image(fusion, value)))
-        return false;
+        return 1;
     if (value->role == ROLE_COPY)
-        return true;
-    bool repeats = stage->kind == STAGE_MAP && stage->map.channelwise;
-    for (int i = 0; repeats && i < stage->map.node_count; i++) {
-        const Node *node = &stage->map.nodes[i];
-        repeats =
+        return 0;
+    if (stage->kind != STAGE_MAP)
+        return 1;
+    bool repeats = true;
+    for (const Node *node = stage->map.nodes; node < stage->map.nodes + stage->map.node_count; node++) {
+        repeats &=
             node->kind != NODE_TABLE && (!node_reads(node) || (node->kind == NODE_READ && node->channel_stride == 1));
+        for (int axis = 0; axis < 2; axis++)
+            *offsets = greatest_divisor(*offsets, node->access.axis[axis].channel_step);
+        if (stage->map.channelwise)
+            *offsets = greatest_divisor(*offsets, node->channel);
     }
-    return repeats;
+    return stage->map.channelwise ? !repeats : concat_stretch(stage);
 }
 
 // A stream's row has few pixels, so work that treats channels alike is spread over the threads by planes too.
 static int count_slices(const Fusion *fusion, const Step *step) {
-    int channels = value_stage(fusion, &fusion->values.items[step->visits.items[0]])->channels;
-    bool sliced = fusion_streams(fusion) && channels % 8 == 0;
-    for (int i = 0; sliced && i < step->visits.count; i++) {
+    int channels = step_channels(fusion, step), stretch = 0, offsets = 0;
+    for (int i = 0; fusion_streams(fusion) && i < step->visits.count && stretch != 1; i++) {
         const Value *value = &fusion->values.items[step->visits.items[i]];
-        sliced = repeats_by_plane(fusion, value) &&
-                 (!value_is_made(value) || value_stage(fusion, value)->channels == channels);
+        bool differs = value_is_made(value) && value_stage(fusion, value)->channels != channels;
+        stretch = differs ? 1 : greatest_divisor(stretch, repeating_stretch(fusion, value, &offsets));
     }
-    return sliced ? channels / 8 : 1;
+    stretch = greatest_divisor(channels, stretch ? greatest_divisor(stretch, offsets) : 0);
+    return fusion_streams(fusion) && stretch % 8 == 0 ? stretch / 8 : 1;
 }
 
 int step_batch(const Fusion *fusion, const Step *step) {

@@ -68,7 +68,7 @@ typedef struct {
     IntList sources;  // what it reads from other steps and from device memory
     IntList sinks;    // its own values that leave it
     int cells[2];     // in a unit
-    int slices;       // threads that share a cell, each with 8 of its channels; or 1
+    int slices;       // threads that share a cell, taking its planes of 8 channels in turn; or 1
     bool multiplies;  // it has a convolution
     int warm_up;      // rows that its convolutions must see before their first result
     int loaded_words; // in a stream: what a thread loads from device memory for a share, if it can do so early
@@ -160,9 +160,16 @@ static inline bool value_is_image(const Fusion *fusion, const Value *value) {
            flow->facts[dataflow_holder(flow, value->stage)].in_texture;
 }
 
+// Of the last value that a step makes.
+static inline int step_channels(const Fusion *fusion, const Step *step) {
+    return value_stage(fusion, &fusion->values.items[step->visits.items[0]])->channels;
+}
+
 // The registers that a thread loads for one pixel of a step's source.
 static inline int step_source_words(const Fusion *fusion, const Step *step, const Value *source) {
-    int channels = step->slices > 1 ? 8 : value_stage(fusion, source)->channels;
+    int channels = value_stage(fusion, source)->channels;
+    if (step->slices > 1)
+        channels = round_up(ceil_divide(min_int(channels, step_channels(fusion, step)), step->slices), 8);
     bool pairs = source->packing.half && !(source->role == ROLE_EXTERNAL && value_is_image(fusion, source));
     return pairs ? ceil_divide(channels, 2) : channels;
 }
@@ -200,9 +207,15 @@ static inline int conv_span(const Conv *conv, int axis) {
     return (conv->size[axis] - 1) * conv->dilation[axis] + 1;
 }
 
+// The fewest pixels of an interleaved value that fill a whole number of matrices along side N (1) or K (2).
+static inline int value_span(const Fusion *fusion, const Value *value, int side) {
+    int length = fusion_profile(fusion)->matrix[side];
+    return length / greatest_divisor(length, 8 * value->packing.planes);
+}
+
 // One subgroup's share of a matrix convolution: for each row or, if staged, in all.
 typedef struct {
-    int sums, across; // result matrices, and how many of them are one pixel's
+    int sums, across; // result matrices, and how many of them are one span's
     int fragments;    // distinct weight matrices; if staged, in each chunk
     int products;
     int loads;  // of inputs

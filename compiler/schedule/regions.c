@@ -196,7 +196,7 @@ static void find_leads(Fusion *fusion) {
 static void lay_out_interleaved(Fusion *fusion, int index) {
     Value *value = &fusion->values.items[index];
     int group = fusion->kernel->pixels_per_row, dense = group * value->packing.planes;
-    int span = max_int(fusion_profile(fusion)->matrix[1] / (8 * value->packing.planes), 1);
+    int span = value_span(fusion, value, 1);
     bool aligned = true, first = true;
     for (int i = index; i < fusion->values.count; i++) {
         const Value *user = &fusion->values.items[i];

@@ -35,9 +35,10 @@ typedef struct {
     int threads;                               // with matrices, the layers decide instead
     bool literal;                              // FMA weights are in the code rather than in a buffer
     int pixels_per_row;                        // neighbouring pixels that share a row of a matrix
-    int rows_per_turn;                         // of a stream, on its coarsest grid. Its tile's height counts turns
-    int fragments; // matrices that one subgroup may keep: weights under rows, sums in a tile
-    int prefetch;  // a stream loads its input this many turns early; a tile, this many columns of weights a chunk early
+    bool dense;        // a stream pads channels to a multiple of 8, rather than of a matrix's side
+    int rows_per_turn; // of a stream, on its coarsest grid. Its tile's height counts turns
+    int fragments;     // matrices that one subgroup may keep: weights under rows, sums in a tile
+    int prefetch; // a stream loads its input this many turns early; a tile, this many columns of weights a chunk early
 } KernelSchedule;
 
 typedef struct Schedule {

@@ -202,6 +202,7 @@ static bool try_sizes(Context *context, const Schedule *schedule, const KernelSc
         sizing.trial.prefetch = 0;
     if (!fusion_streams(sizing.fusion))
         sizing.trial.rows_per_turn = 0;
+    sizing.trial.dense &= fusion_streams(sizing.fusion);
     if (choose_literal)
         sizing.trial.literal = sizing.work.literals <= schedule->flow->profile->literal_budget;
     sizing.trial.literal &= !schedule->flow->external_weights;
@@ -247,12 +248,20 @@ const char *schedule_complete(Context *context, const Schedule *schedule, Kernel
 typedef struct {
     Traversal traversal;
     Multiplier multiplier;
-    int least;       // convolutions that must take the multiplier, for the strategy to differ from the others
-    bool dense_only; // leaves grouped convolutions out
+    int least;      // convolutions that must take the multiplier, for the strategy to differ from the others
+    bool ungrouped; // leaves grouped convolutions out
+    bool dense;
 } Strategy;
 
+// Whether a stage takes fewer channels in a dense stream.
+static bool is_padded(const Dataflow *flow, int stage) {
+    int channels = round_up(graph_stage(flow->graph, stage)->channels, 8);
+    return channels > 8 && channels % max_int(max_int(flow->profile->matrix[1], flow->profile->matrix[2]), 8);
+}
+
 static bool apply_strategy(const Schedule *schedule, KernelSchedule *kernel, Strategy strategy) {
-    int count = 0, left_out = 0;
+    int count = 0, left_out = 0, padded = 0;
+    kernel->dense = strategy.dense;
     kernel->traversal = strategy.traversal;
     for (int i = 0; i < kernel->count; i++) {
         int index = schedule_stage(schedule, kernel, i);
@@ -263,19 +272,21 @@ static bool apply_strategy(const Schedule *schedule, KernelSchedule *kernel, Str
             suits &= taps > 1 && taps * stage->channels <= SCATTER_SUMS;
         if (strategy.multiplier == MULTIPLIER_MATRIX && strategy.traversal == TRAVERSAL_TILE)
             suits &= count == 0;
-        if (suits && strategy.dense_only && stage->conv.groups > 1)
+        if (suits && strategy.ungrouped && stage->conv.groups > 1)
             suits = false, left_out++;
         kernel->multipliers[i] = suits ? strategy.multiplier : MULTIPLIER_GATHER;
         count += suits;
+        padded += suits && (is_padded(schedule->flow, index) || is_padded(schedule->flow, stage->conv.source));
     }
-    return count >= strategy.least && (left_out || !strategy.dense_only);
+    return count >= strategy.least && (left_out || !strategy.ungrouped) && (padded || !strategy.dense);
 }
 
 static Choice choose_kernel(Context *context, const Schedule *schedule, int first, int count, CandidateList *all) {
     static const Strategy strategies[] = {
         {TRAVERSAL_TILE, MULTIPLIER_GATHER, 0},       {TRAVERSAL_ROWS, MULTIPLIER_GATHER, 2},
         {TRAVERSAL_ROWS, MULTIPLIER_SCATTER, 1},      {TRAVERSAL_ROWS, MULTIPLIER_MATRIX, 1},
-        {TRAVERSAL_ROWS, MULTIPLIER_MATRIX, 1, true}, {TRAVERSAL_TILE, MULTIPLIER_MATRIX, 1},
+        {TRAVERSAL_ROWS, MULTIPLIER_MATRIX, 1, true}, {TRAVERSAL_ROWS, MULTIPLIER_MATRIX, 1, .dense = true},
+        {TRAVERSAL_TILE, MULTIPLIER_MATRIX, 1},
     };
     Choice best = {.seconds = INFINITY, .all = all};
     KernelSchedule kernel = {.first = first, .count = count, .traversal = TRAVERSAL_REDUCE};

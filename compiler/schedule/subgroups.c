@@ -3,19 +3,24 @@
 
 enum { MAX_SUM_MATRICES = 48, MAX_TILE_ROWS = 8, MAX_STAGED_ROUNDS = 8, MAX_EARLY_FRAGMENTS = 27 };
 
+// The result matrices in one span of a convolution's pixels.
+static int span_sums(const Fusion *fusion, const Value *value) {
+    return value_span(fusion, value, 1) * 8 * value->packing.planes / fusion_profile(fusion)->matrix[1];
+}
+
+// An input matrix that starts within a pixel needs other weights for every second pixel, unless the sums pair them too.
 static MatrixShare rolling_share(const Fusion *fusion, const Step *step) {
-    const Value *value = &fusion->values.items[step->anchor];
+    const Value *value = &fusion->values.items[step->anchor],
+                *source = &fusion->values.items[value->links.items[0].value];
     const Conv *conv = &value_stage(fusion, value)->conv;
-    int n = fusion_profile(fusion)->matrix[1], k = fusion_profile(fusion)->matrix[2];
-    int inputs = 8 * fusion->values.items[value->links.items[0].value].packing.planes,
-        outputs = 8 * value->packing.planes;
-    int pixels_in = max_int(k / inputs, 1), pixels_out = max_int(n / outputs, 1); // in one matrix row
+    int k = fusion_profile(fusion)->matrix[2], inputs = 8 * source->packing.planes;
+    int pixels_in = value_span(fusion, source, 2), pixels_out = value_span(fusion, value, 1);
     int columns = pixels_in == 1 && pixels_out == 1 ? conv->size[0] : conv_span(conv, 0) + pixels_out - 1;
-    int depth = conv->groups > 1 ? min_int(inputs, round_up(inputs / conv->groups, k)) : inputs;
-    int each = conv->size[1] * (pixels_in > pixels_out ? columns / pixels_in + 1 : ceil_divide(columns, pixels_in)) *
-               max_int(depth / k, 1);
-    int across = max_int(outputs / n, 1) / step->parts, sums = across * fusion->kernel->pixels_per_row / pixels_out;
-    return (MatrixShare){sums, across, each * across * (pixels_in > pixels_out ? 2 : 1), each * sums,
+    int depth = conv->groups > 1 ? min_int(inputs, round_up(inputs / conv->groups, k) + inputs % k) : inputs;
+    bool alternates = pixels_in > pixels_out;
+    int each = conv->size[1] * ceil_divide(columns * depth + 8 * alternates, k);
+    int across = span_sums(fusion, value) / step->parts, sums = across * fusion->kernel->pixels_per_row / pixels_out;
+    return (MatrixShare){sums, across, each * across * (1 + alternates), each * sums,
                          ceil_divide((fusion->kernel->pixels_per_row + conv_span(conv, 0) - 1) * inputs, k)};
 }
 
@@ -73,10 +78,10 @@ static const char *divide_staged_step(Fusion *fusion, Step *step) {
 static const char *divide_rolling_step(Fusion *fusion, Step *step) {
     const Profile *profile = fusion_profile(fusion);
     const Value *value = &fusion->values.items[step->anchor];
-    int group = fusion->kernel->pixels_per_row, outputs = 8 * value->packing.planes;
-    if (group * outputs % profile->matrix[1])
+    int group = fusion->kernel->pixels_per_row;
+    if (group % value_span(fusion, value, 1))
         return "its pixels_per_row do not fill a matrix";
-    int across = max_int(outputs / profile->matrix[1], 1), width = profile->matrix[0] * group;
+    int across = span_sums(fusion, value), width = profile->matrix[0] * group;
     int most_parts = value_stage(fusion, value)->conv.groups > 1 ? 1 : across;
     step->tiles = ceil_divide(interval_length(step->region[0]), width);
     step->region[0].high = step->region[0].low + step->tiles * width - 1;

@@ -31,15 +31,16 @@ static int add_entry(Pool *pool, Entry entry) {
     // Estimates that agree in every bit come from stages of the same shape.
     const double family[] = {entry.run_estimate, kernel->count, entry.strategy};
     entry.family = intern(&pool->families, family, sizeof family);
-    const double record[] = {entry.family,         entry.estimate,   entry.float_sums,     kernel->tile[0],
-                             kernel->tile[1],      kernel->threads,  kernel->literal,      kernel->pixels_per_row,
-                             kernel->shared.count, kernel->prefetch, kernel->rows_per_turn};
+    const double record[] = {entry.family,         entry.estimate,   entry.float_sums,      kernel->tile[0],
+                             kernel->tile[1],      kernel->threads,  kernel->literal,       kernel->pixels_per_row,
+                             kernel->shared.count, kernel->prefetch, kernel->rows_per_turn, kernel->dense};
     const int settings[FEATURE_COUNT] = {entry.float_sums,
                                          kernel->literal,
                                          kernel->shared.count ? kernel->shared.items[kernel->shared.count - 1] -
                                                                     schedule_stage(pool->bases[0], kernel, 0)
                                                               : INT32_MAX,
                                          kernel->pixels_per_row,
+                                         kernel->dense,
                                          kernel->fragments,
                                          kernel->prefetch,
                                          kernel->rows_per_turn,

@@ -5,7 +5,7 @@
 
 #include "compiler/schedule/schedule.h"
 
-enum { FEATURE_COUNT = 10 };
+enum { FEATURE_COUNT = 11 };
 
 // What is known of a kernel. Networks repeat themselves, so kernels that differ only in their place share one.
 typedef struct {
