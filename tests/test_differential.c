@@ -158,6 +158,7 @@ static void trials_reach_every_kind_of_layer_and_kernel(void **state) {
                                         "'textures'",
                                         "'float_sums'",
                                         "'shared'",
+                                        "'dense'",
                                         "direct/literal",
                                         "direct/buffer",
                                         "rows/",

@@ -72,6 +72,16 @@ static void stream_of_8_channels(void **state) {
     assert_stream(*state, 8, 4, 4, 12, 3);
 }
 
+// Two pixels fill three matrices, one for each subgroup: 32 pixels take 54 products, where padding takes 72.
+static void dense_stream_of_24_channels(void **state) {
+    const char *kernel = lowered(
+        *state, 24, 24, 1,
+        "'traversal': 'rows', 'matrix': [%s], 'pixels_per_row': 2, 'fragments': 18, 'tile': [32, 8], 'dense': true");
+    assert_contains(kernel, "96 threads");
+    assert_int_equal(count_occurrences(from_last_loop(kernel), "matrix_muladd"), 54 / 3);
+    assert_int_equal(count_occurrences(from_last_loop(kernel), ".a = matrix_load"), 6);
+}
+
 // By hand, a subgroup with 8 rows and 32 channels does 144 products a chunk, with 30 + 18 loads and two barriers.
 static void staged(void **state) {
     char *kernel = (char *)lowered(*state, 128, 128, 1, "'matrix': [%s], 'tile': [16, 8], 'fragments': 16");
@@ -81,6 +91,17 @@ static void staged(void **state) {
     assert_int_equal(count_occurrences(chunk, ".a = matrix_load"), 30);
     assert_int_equal(count_occurrences(chunk, ".b = matrix_load"), 18);
     assert_int_equal(count_occurrences(chunk, "    barrier"), 1);
+}
+
+static void staged_weights_come_a_chunk_early(void **state) {
+    for (int columns = 1; columns <= 3; columns++) {
+        const char *keys =
+            arena_printf(*state, "'matrix': [%%s], 'tile': [16, 8], 'fragments': 16, 'prefetch': %d", columns);
+        char *kernel = (char *)lowered(*state, 64, 64, 1, keys);
+        *strstr(kernel, "matrix_store") = 0;
+        assert_int_equal(count_occurrences(from_last_loop(kernel), ".b = get"), 6 * columns);
+        assert_int_equal(count_occurrences(from_last_loop(kernel), ".b = matrix_load"), 18);
+    }
 }
 
 static int half_pair_products(const char *code) {
@@ -108,7 +129,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {CONTEXT_TEST(stream),
                                        CONTEXT_TEST(stream_issues_its_loads_after_all_their_uses),
                                        CONTEXT_TEST(stream_of_8_channels),
+                                       CONTEXT_TEST(dense_stream_of_24_channels),
                                        CONTEXT_TEST(staged),
+                                       CONTEXT_TEST(staged_weights_come_a_chunk_early),
                                        CONTEXT_TEST(direct),
                                        CONTEXT_TEST(column)};
     return cmocka_run_group_tests(tests, NULL, NULL);

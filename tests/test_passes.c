@@ -181,6 +181,20 @@ static void a_graph_that_fp16_would_spoil_stays_fp32(void **state) {
     assert_false(compile_with(*state, graph, "fp16", NULL)->uses_half);
 }
 
+// Only the small layers at the end lose accuracy: one adds a large number, and the next takes it away.
+static void layers_that_fp16_would_spoil_leave_it_to_the_others(void **state) {
+    static const float apart[] = {1, 1.25f}, large[] = {500, 500}, difference[] = {-1, 1};
+    Graph *graph = seeded_model(
+        *state, 8, "", "{'name': 'wide', 'type': 'conv', 'channels': 8}, {'name': 'y', 'type': 'conv', 'channels': 1}");
+    Conv conv = {graph_find_stage(graph, "y"), {1, 1}, .weights = apart, .bias = large};
+    conv = (Conv){graph_add_conv(graph, "both", conv, 2), {1, 1}, .weights = difference};
+    graph_add_output(graph, (Output){"z", graph_add_conv(graph, "z", conv, 1)});
+    const Graph *probed = pass_precision(*state, graph, profile_named("fp16"));
+    assert_true(named(probed, "wide")->half && named(probed, "y")->half);
+    assert_false(named(probed, "both")->half || named(probed, "z")->half);
+    assert_verifies(*state, compile_with(*state, graph, "fp16", NULL));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_scale_and_shift_fold_into_the_convolution_before),
@@ -192,6 +206,7 @@ int main(void) {
         CONTEXT_TEST(reductions_are_split_in_two),
         CONTEXT_TEST(only_stages_near_the_limits_of_fp16_stay_fp32),
         CONTEXT_TEST(a_graph_that_fp16_would_spoil_stays_fp32),
+        CONTEXT_TEST(layers_that_fp16_would_spoil_leave_it_to_the_others),
         CONTEXT_TEST(values_that_grow_with_the_image_stay_fp32),
         CONTEXT_TEST(the_hardware_filters_only_where_it_is_accurate_enough),
     };

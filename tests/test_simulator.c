@@ -1,5 +1,6 @@
-// The simulator notices what it claims to, and finds none of it in the default kernels of the shipped models.
+// The simulator notices what it claims to, and finds none of it in intricate layouts or in the shipped models.
 #include "compiler/import/import.h"
+#include "compiler/schedule/fusion.h"
 #include "tests/kernels.h"
 #include "tests/languages.h"
 #include "tests/simulator/simulator.h"
@@ -91,11 +92,48 @@ static void the_denoiser_is_sound_in_every_other_profile(void **state) {
     check_model(*state, "models/denoiser.json", 2);
 }
 
+static void check_kernels(Context *context, const Graph *graph, const char *kernels) {
+    Check check = {graph, .frames = 2};
+    APPEND(context, check.sizes, (Dimensions){37, 7});
+    APPEND(context, check.sizes, (Dimensions){2, 1});
+    check_language(context, LANGUAGE_IR, scheduled(context, profile_named("matrix-nvidia"), kernels), check);
+    check_language(context, LANGUAGE_IR, scheduled(context, profile_named("matrix-intel"), kernels), check);
+}
+
+// The skip starts at an odd pixel, and the depthwise layer is not shared among subgroups.
+static void dense_streams_are_sound(void **state) {
+    const Graph *graph =
+        seeded_model(*state, 24, "",
+                     "{'name': 'a', 'type': 'conv', 'channels': 20, 'activation': 'prelu'},"
+                     "{'name': 'b', 'type': 'conv', 'channels': 20, 'groups': 20},"
+                     "{'name': 'c', 'type': 'add', 'inputs': ['a', 'b']},"
+                     "{'name': 'd', 'type': 'conv', 'channels': 40, 'size': 1, 'activation': 'sigmoid'},"
+                     "{'name': 'y', 'type': 'conv', 'channels': 16, 'size': [3, 1]}");
+    check_kernels(*state, graph,
+                  "{'layers': ['a.conv', 'b', 'd.conv', 'y'], 'matrix': ['a.conv', 'b', 'd.conv', 'y'],"
+                  " 'traversal': 'rows', 'dense': true, 'pixels_per_row': 2, 'fragments': 64, 'tile': [9, 4]}");
+}
+
+// Each thread takes the same plane of every 16 channels, wherever they come from.
+static void a_stream_shares_out_a_concats_planes(void **state) {
+    const Graph *graph = seeded_model(*state, 16, "",
+                                      "{'name': 'a', 'type': 'conv', 'channels': 48, 'size': 1},"
+                                      "{'name': 'b', 'type': 'slice', 'first': 16, 'channels': 32},"
+                                      "{'name': 'c', 'type': 'concat', 'inputs': ['b', 'x']},"
+                                      "{'name': 'y', 'type': 'conv', 'channels': 16}");
+    const char *kernels = "{'layers': ['a']}, {'layers': ['y'], 'matrix': ['y'], 'traversal': 'rows', 'tile': [14, 4]}";
+    const Schedule *schedule = compile_with(*state, graph, "matrix-nvidia", kernels)->schedule;
+    assert_int_equal(fusion_create(*state, schedule, &schedule->kernels.items[1])->steps.items[0].slices, 2);
+    check_kernels(*state, graph, kernels);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(missing_barriers_are_noticed),
         CONTEXT_TEST(a_short_shared_array_is_noticed),
         CONTEXT_TEST(a_read_outside_the_plans_rows_is_noticed),
+        CONTEXT_TEST(dense_streams_are_sound),
+        CONTEXT_TEST(a_stream_shares_out_a_concats_planes),
         CONTEXT_TEST(the_upscaler_is_sound_in_every_profile),
         CONTEXT_TEST(the_denoiser_is_sound_in_every_other_profile),
     };

@@ -35,7 +35,7 @@ const Graph *pass_filtering(Context *context, const Graph *graph, const Profile 
         if (!sampled[i])
             continue;
         set_filtered(probe.graph, i, true);
-        if (!uses_half && !(exact && probe_is_accurate(scratch, &probe, NULL, exact, ERROR_BUDGET)))
+        if (!uses_half && (!exact || probe_error(scratch, &probe, NULL, exact) > ERROR_BUDGET))
             set_filtered(probe.graph, i, false);
     }
     probe_end(&probe, graph);

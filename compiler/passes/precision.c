@@ -1,5 +1,5 @@
 // A stage may be fp16 if the probe finds it well inside fp16's range. The probe then imitates fp16's rounding, for each
-// kind of sum from the quickest; if none is accurate enough, everything stays fp32.
+// kind of sum from the quickest. If none is accurate enough, the layers that add most error stay fp32, or all of them.
 #include "compiler/passes/passes.h"
 #include "compiler/passes/probe.h"
 #include "compiler/passes/rewrite.h"
@@ -8,6 +8,7 @@ static const float LARGEST = HALF_MAX / 8;           // real images can excite a
 static const float SMALLEST = 0x1p-10f;              // below this, a stage's small values would be subnormal
 static const double ERROR_BUDGET = 2.5e-3;           // half of what `verify` allows: pictures differ
 static const float HALF_ROUNDING = 0x1p-11f * 0.42f; // the root mean square of one relative rounding error
+static const double PARTS_MARGIN = 0.95;             // of that, for a sum of errors that were found apart
 // For a choice that has shipped: it may have only just passed, and equally good weights move the error by a tenth.
 static const double KEPT_ERROR_BUDGET = 3e-3;
 
@@ -96,16 +97,77 @@ static const struct Level {
     bool half_matrix_sums;
 } levels[] = {{SUMS_HALF, true}, {SUMS_CHAINED, true}, {SUMS_CHAINED, false}, {SUMS_FLOAT, false}};
 
-static void choose_halves(Context *context, Probe *probe, struct Level level) {
+// Consecutive convolutions that are tried in fp16 together. A few such parts keep the cost in proportion to the model.
+enum { PARTS = 8, ALL_PARTS = (1 << PARTS) - 1 };
+
+typedef struct {
+    Context *context;
+    Probe *probe;
+    const Tensor *exact;
+    int *parts; // for each convolution
+    double macs[PARTS];
+} Trials;
+
+static void divide_into_parts(Trials *trials) {
+    const Graph *graph = trials->probe->graph;
+    int convs = 0, seen = 0;
+    for (int i = 0; i < graph->stages.count; i++)
+        convs += graph_stage(graph, i)->kind == STAGE_CONV;
+    trials->parts = NEW(trials->context, int, graph->stages.count);
+    for (int i = 0; i < graph->stages.count; i++) {
+        if (graph_stage(graph, i)->kind != STAGE_CONV)
+            continue;
+        trials->parts[i] = seen++ * PARTS / convs;
+        trials->macs[trials->parts[i]] +=
+            (double)graph_conv_macs(graph, i) * grid_density(&graph_stage(graph, i)->grid);
+    }
+}
+
+// Gives fp16 to what can have it among the parts whose bits are set, and returns the error.
+static double try_halves(const Trials *trials, struct Level level, unsigned parts) {
+    Probe *probe = trials->probe;
     for (int i = 0; i < probe->graph->stages.count; i++) {
         Stage *stage = &probe->graph->stages.items[i];
-        stage->half = stage->kind == STAGE_CONV && conv_fits(probe, i);
+        stage->half = stage->kind == STAGE_CONV && (parts >> trials->parts[i] & 1) && conv_fits(probe, i);
         stage->sums = stage->half ? level.sums : SUMS_FLOAT;
         stage->half_maths = stage->half && level.half_matrix_sums;
         if (stage->kind == STAGE_MAP)
             choose_for_map(probe, i);
     }
-    narrow_conv_inputs(context, probe);
+    narrow_conv_inputs(trials->context, probe);
+    return probe_error(trials->context, probe, imitate_halves, trials->exact);
+}
+
+// The parts' errors are independent, so their squares add up. Returns the set with the most work that keeps within the
+// budget by that rule, or zero if none has half of the work.
+static unsigned choose_parts(const Trials *trials, struct Level level) {
+    double errors[PARTS] = {0}, most = 0;
+    for (int part = 0; part < PARTS; part++) {
+        if (trials->macs[part])
+            errors[part] = try_halves(trials, level, 1u << part);
+        most += trials->macs[part] / 2;
+    }
+    unsigned best = 0;
+    for (unsigned parts = 1; parts < ALL_PARTS; parts++) {
+        double squares = 0, macs = 0;
+        for (int part = 0; part < PARTS; part++) {
+            squares += parts >> part & 1 ? errors[part] * errors[part] : 0;
+            macs += parts >> part & 1 ? trials->macs[part] : 0;
+        }
+        if (sqrt(squares) <= PARTS_MARGIN * ERROR_BUDGET && macs > most)
+            best = parts, most = macs;
+    }
+    return best;
+}
+
+static bool choose_halves(Trials *trials) {
+    divide_into_parts(trials);
+    for (int i = 0; i < COUNT_OF(levels); i++)
+        if ((i != 1 || trials->probe->profile->rounds_once) && try_halves(trials, levels[i], ALL_PARTS) <= ERROR_BUDGET)
+            return true;
+    struct Level last = levels[COUNT_OF(levels) - 1];
+    unsigned parts = choose_parts(trials, last);
+    return parts && try_halves(trials, last, parts) <= ERROR_BUDGET;
 }
 
 const Graph *pass_precision(Context *context, const Graph *graph, const Profile *profile) {
@@ -113,14 +175,8 @@ const Graph *pass_precision(Context *context, const Graph *graph, const Profile 
         return graph;
     Context *scratch = context_child(context);
     Probe probe = probe_begin(context, scratch, graph, profile);
-    const Tensor *exact = probe_exactly(scratch, &probe);
-    bool accurate = false;
-    for (int i = 0; exact && i < COUNT_OF(levels) && !accurate; i++) {
-        if (i == 1 && !profile->rounds_once)
-            continue;
-        choose_halves(scratch, &probe, levels[i]);
-        accurate = probe_is_accurate(scratch, &probe, imitate_halves, exact, ERROR_BUDGET);
-    }
+    Trials trials = {scratch, &probe, probe_exactly(scratch, &probe)};
+    bool accurate = trials.exact && choose_halves(&trials);
     probe_end(&probe, graph);
     context_destroy(scratch);
     return accurate ? probe.graph : graph;
@@ -161,7 +217,7 @@ const Graph *precision_repeat(Context *context, const Graph *graph, const Profil
     *refusal = exact ? NULL : "the model no longer runs at the sizes that its precision is checked at";
     for (int i = 0; i < layers.count && !*refusal; i++)
         *refusal = repeat_choice(context, &probe, layers.items[i]);
-    if (!*refusal && !probe_is_accurate(scratch, &probe, imitate_halves, exact, KEPT_ERROR_BUDGET))
+    if (!*refusal && probe_error(scratch, &probe, imitate_halves, exact) > KEPT_ERROR_BUDGET)
         *refusal = "their fp16 arithmetic is not accurate enough for the new weights";
     probe_end(&probe, graph);
     context_destroy(scratch);

@@ -130,10 +130,11 @@ static Tensor *run(Context *context, Probe *probe) {
     return outputs;
 }
 
-bool probe_is_accurate(Context *context, Probe *probe, Imitation imitate, const Tensor *exact, double budget) {
+double probe_error(Context *context, Probe *probe, Imitation imitate, const Tensor *exact) {
     probe->imitate = imitate;
     const Tensor *rounded = run(context, probe);
     int outputs = probe->graph->outputs.count;
+    double worst = 0;
     for (int output = 0; output < outputs; output++) {
         double error = 0, size = 0;
         for (int i = output; i < probe->frames * outputs; i += outputs) {
@@ -143,20 +144,20 @@ bool probe_is_accurate(Context *context, Probe *probe, Imitation imitate, const 
                 size += wanted * wanted;
             }
         }
-        if (!(error <= size * budget * budget))
-            return false;
+        if (!isfinite(error))
+            return INFINITY;
+        worst = fmax(worst, error ? sqrt(error / size) : 0);
     }
-    return true;
+    return worst;
 }
 
 Probe probe_begin(Context *context, Context *scratch, const Graph *graph, const Profile *profile) {
     Rewrite rewrite = rewrite_begin(context, graph);
     Probe probe = {.profile = profile, .frames = 1};
-    for (int i = 0; i < graph->stages.count; i++) {
+    for (int i = 0; i < graph->stages.count; i++)
         rewrite_copy(&rewrite, i);
-        if (graph_stage(graph, i)->kind == STAGE_STATE)
-            probe.frames = max_int(probe.frames, FRAMES_WITH_STATE - 1 + graph_stage(graph, i)->state.age);
-    }
+    if (graph_longest_age(graph))
+        probe.frames = FRAMES_WITH_STATE - 1 + graph_longest_age(graph);
     if (graph->parameters.count)
         probe.frames = max_int(probe.frames, FRAMES_WITH_STATE);
     probe.graph = rewrite_finish(&rewrite);

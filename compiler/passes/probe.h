@@ -27,8 +27,8 @@ struct Probe {
 Probe probe_begin(Context *context, Context *scratch, const Graph *graph, const Profile *profile);
 // Finds the peaks, and returns the outputs without rounding, or NULL if the graph runs at no size that is tried.
 const Tensor *probe_exactly(Context *context, Probe *probe);
-// Whether every output's relative error is within the budget. `imitate` may be NULL.
-bool probe_is_accurate(Context *context, Probe *probe, Imitation imitate, const Tensor *exact, double budget);
+// The largest relative error of any output. `imitate` may be NULL.
+double probe_error(Context *context, Probe *probe, Imitation imitate, const Tensor *exact);
 // Makes the copy fit to stand in for `graph`.
 void probe_end(Probe *probe, const Graph *graph);
 
