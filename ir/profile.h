@@ -16,6 +16,7 @@ typedef struct {
     int storage_buffers, storage_images, sampled_images;
     int literal_budget; // multiply-add instructions with literal weights, in one kernel
     int matrix_speed;   // of the matrix units, in tenths of the fp16 FMA rate
+    int byte_cost;      // of device memory, in FMAs, as a multiple of an H100's
     bool rounds_once;   // a matrix product adds its K terms at a higher precision, so fp16 sums lose little
     bool short_code;    // its driver takes so long to compile a matrix product that fewer are better than faster
 } Profile;

@@ -15,35 +15,40 @@ enum {
     GROUP_SHARED_BYTES = 1 << 10, // that the driver adds
     PROCESSOR_GROUPS = 32,
     THREAD_REGISTERS = 255,
-    LONG_CODE = 9000, // FMAs; the instruction cache then misses
+    SHORT_CODE = 2000, // FMAs that the nearest instruction cache holds
+    LONG_CODE = 9000,  // and that the next one does
 };
 
 // The rest are fitted, so each also stands for costs that have no term of their own: see docs/performance.md.
-static const double CLOCK_SECONDS = 1 / 1.755e9, DISPATCH_SECONDS = 3e-6, BYTE_SECONDS = 0.38e-12;
-static const double PART_LINE_PIXELS = 1; // lost at the ends of each row of a tile
+static const double CLOCK_SECONDS = 1 / 1.755e9, DISPATCH_SECONDS = 3e-6, BYTE_SECONDS = 0.39e-12;
+static const double PART_LINE_PIXELS = 0.38; // lost at the ends of each row of a tile
 
-// What one warp takes of its scheduler's issue slots. A column's loop stays in the instruction cache, and is quicker.
-static const double INSTRUCTION_SLOTS = 1.4, MULTIPLY_SLOTS = 1.4, COLUMN_MULTIPLY_SLOTS = 1;
-static const double UNIFORM_WEIGHTS_FACTOR = 1.3, STORAGE_WEIGHTS_FACTOR = 3;
-static const double ACCESS_SLOTS = 15, IMAGE_SLOTS = 6.7, CELL_SLOTS = 8, RESULT_SLOTS = 6.8, TURN_SLOTS = 4.6;
+// What one warp takes of its scheduler's issue slots. A column's loop is quicker if it is short.
+static const double INSTRUCTION_SLOTS = 0.82, MULTIPLY_SLOTS = 1.7, COLUMN_MULTIPLY_SLOTS = 1;
+static const double UNIFORM_WEIGHTS_FACTOR = 1.2, STORAGE_WEIGHTS_FACTOR = 5.1;
+static const double ACCESS_SLOTS = 8.8, IMAGE_SLOTS = 14, CELL_SLOTS = 2, TURN_SLOTS = 4.5;
+static const double PRODUCT_SLOTS = 2, RESULT_SLOTS = 4.6;
 // Of its matrix unit, for 16x16x16.
-static const double PRODUCT_CLOCKS = 16;
+static const double PRODUCT_CLOCKS = 12;
 // Of what the processor's schedulers share: the path to shared memory and buffers, and the texture unit.
-static const double ACCESS_CLOCKS = 7, INPUT_CLOCKS = 4.9, WEIGHT_CLOCKS = 9.7;
-static const double IMAGE_LOAD_CLOCKS = 8.1, IMAGE_STORE_CLOCKS = 35;
+static const double ACCESS_CLOCKS = 6.9, INPUT_CLOCKS = 3, WEIGHT_CLOCKS = 10;
+static const double IMAGE_LOAD_CLOCKS = 6.3, IMAGE_STORE_CLOCKS = 26;
 
 // What one warp takes with nothing to wait for but itself.
-static const double SERIAL_SLOT = 2.8, SERIAL_MULTIPLY = 2.3, SERIAL_ROUND = 29, SERIAL_TRIP = 520;
-static const double SERIAL_PRODUCT = 9.6, SERIAL_ROW = 100, SERIAL_STEP = 45, SERIAL_BARRIER = 79;
-static const double SERIAL_PREFETCH = 910, SERIAL_CHUNK = 2200, SERIAL_WEIGHT = 72;
-static const double SERIAL_START = 540, SERIAL_MATRIX_START = 1100;
+static const double SERIAL_SLOT = 3.3, SERIAL_MULTIPLY = 2.1, SERIAL_ROUND = 7.2, SERIAL_TRIP = 900;
+static const double SERIAL_PRODUCT = 17, SERIAL_ROW = 75, SERIAL_STEP = 10, SERIAL_BARRIER = 54;
+static const double SERIAL_PREFETCH = 1200, SERIAL_CHUNK = 1500, SERIAL_WEIGHT = 41;
+static const double SERIAL_START = 940, SERIAL_MATRIX_START = 2800;
 
 // A thread's registers. Compilers keep loop-invariant addresses in them, and load ahead into them.
-static const double BASE_REGISTERS = 41, LIVE_REGISTERS = 1.1, STREAM_REGISTERS = 15, STREAM_LIVE_REGISTERS = 0.6;
-static const double ROUND_REGISTERS = 4.1, LOAD_REGISTERS = 1.8, STEP_REGISTERS = 2.7, ROW_REGISTERS = 0.42;
-static const double STAGED_REGISTERS = 15, STAGED_WEIGHT_REGISTERS = 0.38, STAGED_ROUND_REGISTERS = 22;
+static const double BASE_REGISTERS = 40, LIVE_REGISTERS = 1.1;
+static const double STREAM_REGISTERS = 8.8, STREAM_LIVE_REGISTERS = 0.69, LOADED_REGISTERS = 0.81;
+static const double STEP_REGISTERS = 2.4, MATRIX_STEP_REGISTERS = 5.7, ROUND_REGISTERS = 4.5;
+static const double LOAD_REGISTERS = 1.3, SUM_REGISTERS = 0.85, ROW_REGISTERS = 0.31;
+static const double STAGED_REGISTERS = 10, STAGED_ROUND_REGISTERS = 17, STAGED_SUM_REGISTERS = 1.3;
+static const double STAGED_WEIGHT_REGISTERS = 0.27, EARLY_WEIGHT_REGISTERS = 0.92;
 static const double REGISTER_DOUBT = 1.15; // how far a driver's count may lie above the estimate
-static const double SPILL_MARGIN = 0.95, SPILL_FACTOR = 2.3;
+static const double SPILL_MARGIN = 0.95, SPILL_FACTOR = 2.9;
 
 // One group's demands.
 typedef struct {
@@ -55,9 +60,21 @@ typedef struct {
 
 // The same for one turn of a strip, or for a whole tile.
 typedef struct {
-    double threads, matrices; // the chains of its steps of each kind
+    double threads, matrices;      // the chains of its steps of each kind
+    double thread_slots, products; // summed over its warps
     bool prefetches;
 } Turn;
+
+// The longer of two times that overlap. They overlap least when they are equal.
+static double overlap(double a, double b) {
+    return sqrt(sqrt(a * a * a * a + b * b * b * b));
+}
+
+// How many groups' worth of warps the fullest scheduler has, when some groups share a processor.
+static double fullest_share(const Fusion *fusion, int groups) {
+    int warps = ceil_divide(fusion->threads, WARP);
+    return (double)ceil_divide(groups * warps, SCHEDULERS) / warps;
+}
 
 static void add_thread_step(const Fusion *fusion, const KernelWork *kernel, int index, int turns, Demand *demand,
                             Turn *turn) {
@@ -68,12 +85,13 @@ static void add_thread_step(const Fusion *fusion, const KernelWork *kernel, int 
     double multiplies = work->multiplies * (literal ? 1 : packed);
     if ((literal ? kernel->literals : kernel->unrolled) > LONG_CODE)
         multiplies *= 2;
-    double each_multiply = fusion->columns ? COLUMN_MULTIPLY_SLOTS : MULTIPLY_SLOTS;
+    multiplies *= fusion->columns && literal && kernel->literals <= SHORT_CODE ? COLUMN_MULTIPLY_SLOTS : MULTIPLY_SLOTS;
     double slots = work->instructions * INSTRUCTION_SLOTS + work->accesses * ACCESS_SLOTS +
                    (work->image_loads + work->image_stores) * IMAGE_SLOTS + step->slices * CELL_SLOTS;
     int shares = step_shares(fusion, step), cells = shares / step->slices, rounds = step_rounds(fusion, step);
     double warps = (double)turns * ceil_divide(shares, min_int(WARP, fusion->threads)) / step->slices;
-    demand->slots += warps * (slots + multiplies * each_multiply);
+    demand->slots += warps * (slots + multiplies);
+    turn->thread_slots += warps / turns * (slots + multiplies);
     demand->memory += warps * work->accesses * ACCESS_CLOCKS;
     demand->texture += warps * (work->image_loads * IMAGE_LOAD_CLOCKS + work->image_stores * IMAGE_STORE_CLOCKS);
     turn->threads += rounds * (slots / step->slices * SERIAL_SLOT + multiplies * SERIAL_MULTIPLY + SERIAL_ROUND +
@@ -96,7 +114,7 @@ static double add_staging(const Fusion *fusion, const Step *step, const StepWork
     demand->memory += warps * accesses * ACCESS_CLOCKS +
                       (double)step->tiles * step->parts * share.chunks * share.fragments * WEIGHT_CLOCKS;
     demand->texture += warps * work->image_loads * IMAGE_LOAD_CLOCKS;
-    return share.chunks * (SERIAL_CHUNK + share.fragments * SERIAL_WEIGHT) +
+    return share.chunks * (SERIAL_CHUNK + (share.fragments - share.early) * SERIAL_WEIGHT) +
            staged_rounds(fusion, step) * accesses * ACCESS_SLOTS * SERIAL_SLOT;
 }
 
@@ -111,7 +129,9 @@ static void add_matrix_step(const Fusion *fusion, const StepWork *work, const St
     double slots = share.sums * (work->instructions * INSTRUCTION_SLOTS + work->accesses * size * RESULT_SLOTS);
     demand->macs += shares * share.products * 256 * size * profile->matrix[2];
     demand->matrix += shares * products * PRODUCT_CLOCKS;
-    demand->slots += shares * (slots + 2 * share.products + share.loads);
+    demand->slots += shares * (slots + PRODUCT_SLOTS * share.products + share.loads);
+
+    turn->products += shares / turns * products * PRODUCT_CLOCKS;
     demand->memory += shares * size * (share.loads * INPUT_CLOCKS + share.sums * work->accesses * ACCESS_CLOCKS);
     double serial = rows * (products * SERIAL_PRODUCT + slots * SERIAL_SLOT + SERIAL_ROW);
     if (fusion->staged)
@@ -132,40 +152,61 @@ static Demand demand_of_group(const Fusion *fusion, const KernelWork *work, int 
             add_matrix_step(fusion, &work->steps[i], step, rolls ? tile_rows - step->first_turn : 1, &demand, &turn);
     }
     int barriers = !fusion->shared_bytes ? 0 : rolls ? 1 : fusion->steps.items[0].depth;
-    double chain = turn.threads + turn.matrices + fusion->steps.count * SERIAL_STEP + barriers * SERIAL_BARRIER;
+    // Barriers keep a group's warps in step, so they also queue behind each other.
+    double share = fullest_share(fusion, 1);
+    double chain = overlap(turn.threads, share * turn.thread_slots) + overlap(turn.matrices, share * turn.products) +
+                   fusion->steps.count * SERIAL_STEP + barriers * SERIAL_BARRIER;
     demand.slots += (double)turns * ceil_divide(fusion->threads, WARP) * (fusion->steps.count + barriers) * TURN_SLOTS;
     demand.serial = turns * (turn.prefetches ? fmax(chain, turn.threads + SERIAL_PREFETCH) : chain) +
                     (fusion->has_matrix ? SERIAL_MATRIX_START : SERIAL_START);
     return demand;
 }
 
-static double matrix_registers(const Fusion *fusion, const KernelWork *work, const Step *step) {
+// Of one result matrix, and of one weight matrix, in halves.
+static double result_registers(const Profile *profile) {
+    return profile->matrix[0] * profile->matrix[1] / 2.0 / profile->subgroup_size;
+}
+
+static double weight_registers(const Profile *profile) {
+    return profile->matrix[1] * profile->matrix[2] / 2.0 / profile->subgroup_size;
+}
+
+// Matrix steps share their variables, so each kind takes as many as its greatest user.
+static double matrix_registers(const Fusion *fusion, const KernelWork *work) {
     const Profile *profile = fusion_profile(fusion);
-    MatrixShare share = fusion_matrix_share(fusion, step);
-    double result = profile->matrix[0] * profile->matrix[1] / 2.0 / profile->subgroup_size;
-    double weights = share.fragments * profile->matrix[1] * profile->matrix[2] / 2.0 / profile->subgroup_size;
-    double sums = share.sums * result * (value_stage(fusion, &fusion->values.items[step->anchor])->half_maths ? 1 : 2);
-    if (fusion->staged)
-        return STAGED_REGISTERS + sums + weights * STAGED_WEIGHT_REGISTERS +
-               staged_rounds(fusion, step) * STAGED_ROUND_REGISTERS;
-    return STREAM_REGISTERS + weights + sums * (step->warm_up + 1 + (step->cells[1] > 1) * ROW_REGISTERS) +
-           work->constants * share.across * result + share.loads * LOAD_REGISTERS;
+    double weights = 0, partial = 0, sums = 0, constants = 0, loads = 0, width = 1;
+    for (const Step *step = fusion->steps.items; step < fusion->steps.items + fusion->steps.count; step++) {
+        if (step->anchor < 0)
+            continue;
+        MatrixShare share = fusion_matrix_share(fusion, step);
+        width = value_stage(fusion, &fusion->values.items[step->anchor])->half_maths ? width : 2;
+        if (fusion->staged)
+            return STAGED_REGISTERS + share.sums * width * result_registers(profile) * STAGED_SUM_REGISTERS +
+                   staged_rounds(fusion, step) * STAGED_ROUND_REGISTERS +
+                   (share.fragments * STAGED_WEIGHT_REGISTERS + share.early * EARLY_WEIGHT_REGISTERS) *
+                       weight_registers(profile);
+        weights = fmax(weights, share.fragments);
+        partial = fmax(partial, share.sums * step->warm_up);
+        sums = fmax(sums, share.sums * (SUM_REGISTERS + (step->cells[1] > 1) * ROW_REGISTERS));
+        constants = fmax(constants, work->constants * share.across);
+        loads = fmax(loads, share.loads);
+    }
+    return STREAM_REGISTERS + weights * weight_registers(profile) +
+           ((partial + sums) * width + constants) * result_registers(profile) + loads * LOAD_REGISTERS;
 }
 
 // A stream's weights and partial sums stay in registers through its other steps.
 static double count_registers(const Fusion *fusion, const KernelWork *work) {
-    double matrices = 0, live = 0, carried = 0;
+    double matrices = fusion->has_matrix ? matrix_registers(fusion, work) : 0, live = 0, carried = 0;
     for (int i = 0; i < fusion->steps.count; i++) {
         const Step *step = &fusion->steps.items[i];
-        carried += STEP_REGISTERS;
-        if (step->anchor >= 0) {
-            matrices = fmax(matrices, matrix_registers(fusion, work, step));
+        carried += step->anchor >= 0 ? MATRIX_STEP_REGISTERS : STEP_REGISTERS;
+        if (step->anchor >= 0)
             continue;
-        }
         int rounds = step_rounds(fusion, step);
         carried += step_loops(fusion, step) ? 0 : rounds * ROUND_REGISTERS;
         if (step_prefetches(fusion, step))
-            carried += fusion->kernel->prefetch * rounds * step->loaded_words;
+            carried += fusion->kernel->prefetch * rounds * step->loaded_words * LOADED_REGISTERS;
         else
             live = fmax(live, work->steps[i].live_values);
     }
@@ -186,15 +227,9 @@ static int resident_groups(const Fusion *fusion, double registers) {
                    PROCESSOR_SHARED_BYTES / (fusion->shared_bytes + GROUP_SHARED_BYTES));
 }
 
-// The longer of two times that overlap. They overlap least when they are equal.
-static double overlap(double a, double b) {
-    return sqrt(sqrt(a * a * a * a + b * b * b * b));
-}
-
 // For some groups that share a processor. Its fullest scheduler sets the pace.
 static double wave_clocks(const Fusion *fusion, const Demand *demand, int groups) {
-    int warps = ceil_divide(fusion->threads, WARP);
-    double share = (double)ceil_divide(groups * warps, SCHEDULERS) / warps;
+    double share = fullest_share(fusion, groups);
     double units =
         overlap(share * overlap(demand->slots, demand->matrix), groups * overlap(demand->memory, demand->texture));
     return groups ? overlap(units, demand->serial) : 0;
@@ -233,7 +268,8 @@ Estimate cost_estimate(const Fusion *fusion, const KernelWork *work, FrameSize f
     double clocks =
         (processor_clocks(fusion, &demand, groups, registers) + processor_clocks(fusion, &demand, groups, doubted)) / 2;
     clocks *= 1 + SPILL_FACTOR * fmax(registers * SPILL_MARGIN / register_limit(fusion) - 1, 0);
-    double traffic = estimate.bytes * BYTE_SECONDS * (1 + PART_LINE_PIXELS / (tile[0] * finest));
+    double traffic =
+        estimate.bytes * BYTE_SECONDS * fusion_profile(fusion)->byte_cost * (1 + PART_LINE_PIXELS / (tile[0] * finest));
     estimate.seconds = overlap(clocks * CLOCK_SECONDS, traffic) + DISPATCH_SECONDS;
     // Code has to be fetched, and compiled, however few pixels run it.
     estimate.seconds += 2 * DISPATCH_SECONDS * fmax(work->unrolled / LONG_CODE - 1, 0);

@@ -165,6 +165,14 @@ static void size_strips(Sizing *sizing) {
     }
 }
 
+// Whether some convolution's channels are shared among subgroups, of which more fragments could make fewer.
+static bool has_parts(const Fusion *fusion) {
+    bool parts = false;
+    for (int i = 0; i < fusion->steps.count; i++)
+        parts |= fusion->steps.items[i].parts > 1;
+    return parts;
+}
+
 static void size_streams(Sizing *sizing) {
     static const int shapes[][2] = {{1, 4}, {1, 2}, {4, 1}, {2, 2},
                                     {2, 1}, {4, 2}, {2, 4}}; // pixels in a row, and tiles
@@ -184,6 +192,8 @@ static void size_streams(Sizing *sizing) {
             try_strip(sizing, columns / heaviest.cells[0], halo, heaviest.cells[1]);
             if (input_halo > halo) // so that the threads, too, need no round for the last few columns
                 try_strip(sizing, columns / heaviest.cells[0], input_halo, heaviest.cells[1]);
+            if (sizing->wave_rows && !has_parts(sizing->fusion))
+                break;
         }
     }
 }
@@ -316,8 +326,10 @@ static bool finishes_layer(const Schedule *schedule, int position) {
 // `totals` has the least time so far for all the stages before each position.
 static void extend_from(Context *context, const Schedule *schedule, double *totals, int first, bool fuse,
                         CandidateList *runs) {
-    bool multiplies = false;
-    for (int count = 1, setbacks = 0; count <= MAX_KERNEL_STAGES && first + count <= schedule->order.count; count++) {
+    // Runs gain nothing by starting at an activation that an earlier one can take on at no cost.
+    bool multiplies = false, spare = finishes_layer(schedule, first) && totals[first + 1] <= totals[first];
+    for (int count = 1, setbacks = 0;
+         count <= (spare ? 1 : MAX_KERNEL_STAGES) && first + count <= schedule->order.count; count++) {
         if (setbacks == GIVE_UP_AFTER || (!fuse && count > 1 && !finishes_layer(schedule, first + count - 1)))
             return;
         Context *scratch = context_child(context);
