@@ -1,18 +1,19 @@
 # shellcheck shell=bash
 # How time and memory grow with ten times the layers, and with ten times the pixels.
 
-# scaling_model LAYERS CHANNELS: writes a residual network of this many 3x3 convolutions, and prints its path.
+# scaling_model LAYERS CHANNELS: writes a residual network with this many 3x3 convolutions between its first and last,
+# and prints its path. Rounding errors fade along it, so that a deep one gets the same precision as a shallow one.
 scaling_model() {
     local path=$scratch/network_$1_$2.json
     cat >"$path" <<END
 {"version": 1, "weights": {"seed": 1}, "inputs": [{"name": "color", "channels": 3}],
- "code": "float step_by(image x, image change) { return read(x) + 0.1 * read(change); }",
+ "code": "float step_by(image x, image change) { return 0.8 * read(x) + 0.1 * read(change); }",
  "blocks": {"residual": {"layers": [
    {"name": "first", "type": "conv", "channels": $2, "activation": "relu"},
    {"name": "second", "type": "conv", "channels": $2},
    {"name": "sum", "type": "channelwise", "function": "step_by", "arguments": ["input", "second"]}]}},
  "layers": [{"name": "head", "type": "conv", "channels": $2},
-            {"name": "body", "type": "block", "block": "residual", "repeat": $(($1 / 2 - 1))},
+            {"name": "body", "type": "block", "block": "residual", "repeat": $(($1 / 2))},
             {"name": "tail", "type": "conv", "channels": 3}],
  "outputs": [{"name": "tail"}]}
 END

@@ -195,6 +195,20 @@ static void layers_that_fp16_would_spoil_leave_it_to_the_others(void **state) {
     assert_verifies(*state, compile_with(*state, graph, "fp16", NULL));
 }
 
+static void a_long_residual_path_is_fp32_between_fp16_layers(void **state) {
+    const char *members =
+        "'code': 'float step_by(image x, image change) { return read(x) + 0.01 * read(change); }',"
+        "'blocks': {'residual': {'layers': [{'name': 'change', 'type': 'conv', 'size': 1, 'channels': 4},"
+        " {'name': 'sum', 'type': 'channelwise', 'function': 'step_by', 'arguments': ['input', 'change']}]}},";
+    const char *layers = "{'name': 'a', 'type': 'conv', 'size': 1, 'channels': 4},"
+                         "{'name': 'body', 'type': 'block', 'block': 'residual', 'repeat': 300},"
+                         "{'name': 'y', 'type': 'conv', 'size': 1, 'channels': 4}";
+    const Graph *probed = pass_precision(*state, seeded_model(*state, 4, members, layers), profile_named("fp16"));
+    for (int i = 0; i < probed->stages.count; i++)
+        assert_true(graph_stage(probed, i)->half || graph_stage(probed, i)->kind != STAGE_CONV);
+    assert_false(named(probed, "body.100.sum")->half);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_scale_and_shift_fold_into_the_convolution_before),
@@ -207,6 +221,7 @@ int main(void) {
         CONTEXT_TEST(only_stages_near_the_limits_of_fp16_stay_fp32),
         CONTEXT_TEST(a_graph_that_fp16_would_spoil_stays_fp32),
         CONTEXT_TEST(layers_that_fp16_would_spoil_leave_it_to_the_others),
+        CONTEXT_TEST(a_long_residual_path_is_fp32_between_fp16_layers),
         CONTEXT_TEST(values_that_grow_with_the_image_stay_fp32),
         CONTEXT_TEST(the_hardware_filters_only_where_it_is_accurate_enough),
     };

@@ -95,7 +95,9 @@ static void narrow_conv_inputs(Context *context, Probe *probe) {
 static const struct Level {
     Sums sums;
     bool half_matrix_sums;
-} levels[] = {{SUMS_HALF, true}, {SUMS_CHAINED, true}, {SUMS_CHAINED, false}, {SUMS_FLOAT, false}};
+    bool wide_joins; // maps of several images stay fp32: along a deep residual path, their roundings add up
+} levels[] = {{SUMS_HALF, true},   {SUMS_CHAINED, true},    {SUMS_CHAINED, false},
+              {SUMS_FLOAT, false}, {SUMS_HALF, true, true}, {SUMS_FLOAT, false, true}};
 
 // Consecutive convolutions that are tried in fp16 together. A few such parts keep the cost in proportion to the model.
 enum { PARTS = 8, ALL_PARTS = (1 << PARTS) - 1 };
@@ -123,6 +125,10 @@ static void divide_into_parts(Trials *trials) {
     }
 }
 
+static bool is_join(Context *context, const Graph *graph, int map) {
+    return graph_stage(graph, map)->map.channelwise && graph_sources(context, graph, map).count > 1;
+}
+
 // Gives fp16 to what can have it among the parts whose bits are set, and returns the error.
 static double try_halves(const Trials *trials, struct Level level, unsigned parts) {
     Probe *probe = trials->probe;
@@ -131,7 +137,7 @@ static double try_halves(const Trials *trials, struct Level level, unsigned part
         stage->half = stage->kind == STAGE_CONV && (parts >> trials->parts[i] & 1) && conv_fits(probe, i);
         stage->sums = stage->half ? level.sums : SUMS_FLOAT;
         stage->half_maths = stage->half && level.half_matrix_sums;
-        if (stage->kind == STAGE_MAP)
+        if (stage->kind == STAGE_MAP && !(level.wide_joins && is_join(trials->context, probe->graph, i)))
             choose_for_map(probe, i);
     }
     narrow_conv_inputs(trials->context, probe);
