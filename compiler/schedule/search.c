@@ -323,31 +323,33 @@ static bool finishes_layer(const Schedule *schedule, int position) {
            facts->edges.items[0].source == schedule->order.items[position - 1];
 }
 
-// `totals` has the least time so far for all the stages before each position.
-static void extend_from(Context *context, const Schedule *schedule, double *totals, int first, bool fuse,
+// Prices ever longer runs that end before position `end`. `totals` has the least time for all the stages before each
+// position up to there.
+static void extend_back(Context *context, const Schedule *schedule, double *totals, int end, bool fuse,
                         CandidateList *runs) {
-    // Runs gain nothing by starting at an activation that an earlier one can take on at no cost.
-    bool multiplies = false, spare = finishes_layer(schedule, first) && totals[first + 1] <= totals[first];
-    for (int count = 1, setbacks = 0;
-         count <= (spare ? 1 : MAX_KERNEL_STAGES) && first + count <= schedule->order.count; count++) {
-        if (setbacks == GIVE_UP_AFTER || (!fuse && count > 1 && !finishes_layer(schedule, first + count - 1)))
+    bool multiplies = false;
+    for (int first = end - 1, setbacks = 0; first >= max_int(end - MAX_KERNEL_STAGES, 0); first--) {
+        const Stage *stage = graph_stage(schedule->flow->graph, schedule->order.items[first]);
+        bool alone = first == end - 1;
+        if (setbacks == GIVE_UP_AFTER || (!fuse && !alone && !finishes_layer(schedule, first + 1)))
             return;
+        // Nothing is gained by starting at an activation that an earlier kernel can take on at no cost.
+        if (!alone && finishes_layer(schedule, first) && totals[first + 1] <= totals[first])
+            continue;
         Context *scratch = context_child(context);
-        Choice choice = choose_kernel(scratch, schedule, first, count, NULL);
-        if (count == 1 && isinf(choice.seconds)) {
-            const Stage *stage = graph_stage(schedule->flow->graph, schedule->order.items[first]);
+        Choice choice = choose_kernel(scratch, schedule, first, end - first, NULL);
+        if (alone && isinf(choice.seconds))
             fail(context, stage->where, "'%s' does not fit the profile '%s': %s", stage->name,
                  schedule->flow->profile->name, choice.refusal);
-        }
         context_destroy(scratch);
-        multiplies |= graph_stage(schedule->flow->graph, schedule->order.items[first + count - 1])->kind == STAGE_CONV;
+        multiplies |= stage->kind == STAGE_CONV;
         if (!multiplies)
             choice.seconds += MAPS_ONLY_SECONDS;
-        if (first + count < schedule->order.count && finishes_layer(schedule, first + count))
+        if (end < schedule->order.count && finishes_layer(schedule, end))
             choice.seconds *= LAYER_CUT_FACTOR;
         double total = totals[first] + choice.seconds;
-        setbacks = isinf(total) || total - totals[first + count] > SETBACK_SHARE * choice.seconds ? setbacks + 1 : 0;
-        totals[first + count] = fmin(totals[first + count], total);
+        setbacks = isinf(total) || total - totals[end] > SETBACK_SHARE * choice.seconds ? setbacks + 1 : 0;
+        totals[end] = fmin(totals[end], total);
         if (!isinf(total))
             APPEND(context, *runs, (Candidate){choice.kernel, choice.seconds});
     }
@@ -363,8 +365,8 @@ static double *unknown_totals(Context *context, int stages) {
 CandidateList schedule_price_runs(Context *context, const Schedule *schedule, bool fuse) {
     CandidateList runs = {0};
     double *totals = unknown_totals(context, schedule->order.count);
-    for (int first = 0; first < schedule->order.count; first++)
-        extend_from(context, schedule, totals, first, fuse, &runs);
+    for (int end = 1; end <= schedule->order.count; end++)
+        extend_back(context, schedule, totals, end, fuse, &runs);
     return runs;
 }
 
