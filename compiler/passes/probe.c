@@ -3,6 +3,7 @@
 #include "compiler/passes/rewrite.h"
 
 enum { PROBE_SIDE = 24, MAX_PROBE_SIDE = 1536, MAX_PROBE_VALUES = 1 << 25, FRAMES_WITH_STATE = 3, STRETCH = 3 };
+static const double ONE_FRAME_WEIGHT = 2.0 / 3;
 
 static void check_probe_size(Context *context, void *argument) {
     (void)context;
@@ -130,23 +131,29 @@ static Tensor *run(Context *context, Probe *probe) {
     return outputs;
 }
 
+// Over `frames` of one output, whose tensors are `stride` apart.
+static double relative_error(const Tensor *exact, const Tensor *rounded, int frames, int stride) {
+    double error = 0, size = 0;
+    for (int i = 0; i < frames * stride; i += stride) {
+        for (size_t k = 0; k < tensor_count(&exact[i]); k++) {
+            double wanted = exact[i].data[k], difference = rounded[i].data[k] - wanted;
+            error += difference * difference;
+            size += wanted * wanted;
+        }
+    }
+    return !isfinite(error) ? INFINITY : error ? sqrt(error / size) : 0;
+}
+
+// Bright frames could hide a faint one's error, so each counts alone too: for less, as some have extreme parameters.
 double probe_error(Context *context, Probe *probe, Imitation imitate, const Tensor *exact) {
     probe->imitate = imitate;
     const Tensor *rounded = run(context, probe);
     int outputs = probe->graph->outputs.count;
     double worst = 0;
-    for (int output = 0; output < outputs; output++) {
-        double error = 0, size = 0;
-        for (int i = output; i < probe->frames * outputs; i += outputs) {
-            for (size_t k = 0; k < tensor_count(&exact[i]); k++) {
-                double wanted = exact[i].data[k], difference = rounded[i].data[k] - wanted;
-                error += difference * difference;
-                size += wanted * wanted;
-            }
-        }
-        if (!isfinite(error))
-            return INFINITY;
-        worst = fmax(worst, error ? sqrt(error / size) : 0);
+    for (int i = 0; i < probe->frames * outputs; i++) {
+        worst = fmax(worst, ONE_FRAME_WEIGHT * relative_error(&exact[i], &rounded[i], 1, outputs));
+        if (i < outputs)
+            worst = fmax(worst, relative_error(&exact[i], &rounded[i], probe->frames, outputs));
     }
     return worst;
 }
