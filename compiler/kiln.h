@@ -16,7 +16,7 @@
 extern "C" {
 #endif
 
-#define KILN_VERSION "0.2.0"
+#define KILN_VERSION "0.3.0"
 
 struct kiln_plan; // in kiln_plan.h
 

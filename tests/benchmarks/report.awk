@@ -164,10 +164,10 @@ function print_mark(series, x, y) {
 }
 
 # A row for each model, and a mark for each time, on a logarithmic axis.
-function print_plot(    i, series, power, rows, row, bottom, labels, multiple) {
+function print_plot(    i, series, power, rows, row, bottom, labels, multiple, shown, keys) {
     split("peer matrix-default matrix-tuned fp16-default fp16-tuned", variants, " ")
     split("#444 #c4501b #c4501b #1f6fb2 #1f6fb2", colours, " ")
-    split("fastest peer" (cpu_peers ? " (CPU)" : "") ",matrix,matrix tuned,fp16,fp16 tuned", labels, ",")
+    split("fastest " (cpu_peers ? "peer (CPU)" : "CUDA peer") ",matrix,matrix tuned,fp16,fp16 tuned", labels, ",")
     low = 99
     high = -99
     for (i = 1; i <= count; i++) {
@@ -175,6 +175,7 @@ function print_plot(    i, series, power, rows, row, bottom, labels, multiple) {
             if (!series_time(i, series))
                 continue
             row[i] = row[i] ? row[i] : ++rows
+            shown[series] = 1
             power = int(log(series_time(i, series)) / log(10) + 100) - 100
             low = power < low ? power : low
             high = power + 1 > high ? power + 1 : high
@@ -185,8 +186,10 @@ function print_plot(    i, series, power, rows, row, bottom, labels, multiple) {
     print "<rect width=\"100%\" height=\"100%\" fill=\"white\"/>"
     printf "<text x=\"10\" y=\"20\" font-weight=\"bold\">%s</text>\n", title()
     for (series = 1; series <= 5; series++) {
-        print_mark(series, 140 * series - 120, 42)
-        printf "<text x=\"%d\" y=\"46\">%s</text>\n", 140 * series - 108, labels[series]
+        if (!shown[series])
+            continue
+        print_mark(series, 140 * ++keys - 120, 42)
+        printf "<text x=\"%d\" y=\"46\">%s</text>\n", 140 * keys - 108, labels[series]
     }
     for (power = low; power <= high; power++) {
         for (multiple = 1; multiple <= (power < high ? 5 : 1); multiple += multiple == 1 ? 1 : 3) {
