@@ -107,6 +107,10 @@ typedef struct {
 
 // Places the values and groups them into steps. Needs only the kernel's stages, traversal, multipliers and `shared`.
 Fusion *fusion_create(Context *context, const Schedule *schedule, const KernelSchedule *kernel);
+// The part of fusion_create() that follows the values and their scales.
+void fusion_find_steps(Fusion *fusion);
+// Keeps the first reason, which follows the stage's name.
+void fusion_refuse(Fusion *fusion, const char *why, int stage);
 // Derives regions, lags and memory from the kernel's present sizes. Returns NULL, or why they do not fit.
 const char *fusion_size(Fusion *fusion);
 // The part of fusion_size() that sets only the regions, which cannot fail.
