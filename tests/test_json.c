@@ -52,7 +52,6 @@ static void mistakes_are_named_and_placed(void **state) {
         {"{'channels': 1 // one\n}", "1:16: error: JSON has no comments"},
         {"{channels: 1}", "1:2: error: expected a number"},
         {"{'mode': 'C:\\weights'}", "1:13: error: an unknown escape"},
-        {"{'mode': 'models\\unet.onnx'}", "1:17: error: an unknown escape"},
         {"{'mode': 'max}", "1:10: error: this string has no closing quote"},
         {"{'mode': 'max\\", "no closing quote"},
         {"{'channels': [1,,]}", "not valid JSON"},
@@ -70,8 +69,15 @@ static void deep_nesting_and_utf16_are_refused(void **state) {
     assert_import_fails(*state, path, "save it as UTF-8");
 }
 
+static void a_backslash_before_a_plain_u_is_a_slash(void **state) {
+    const char text[] = "\"models\\unet\\u00e9\\\\u\"";
+    assert_string_equal(json_string(json_parse(*state, "m.json", (Bytes){text, strlen(text)})),
+                        "models/unet\xc3\xa9\\u");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {CONTEXT_TEST(values_know_their_places), CONTEXT_TEST(commas_in_strings_stay),
+    const struct CMUnitTest tests[] = {CONTEXT_TEST(a_backslash_before_a_plain_u_is_a_slash),
+                                       CONTEXT_TEST(values_know_their_places), CONTEXT_TEST(commas_in_strings_stay),
                                        CONTEXT_TEST(mistakes_are_named_and_placed),
                                        CONTEXT_TEST(deep_nesting_and_utf16_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);

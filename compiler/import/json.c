@@ -6,7 +6,6 @@
 #include "ir/table.h"
 
 #include <cjson/cJSON.h>
-#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -32,20 +31,15 @@ static Location locate(const Reader *reader, size_t offset) {
     return where;
 }
 
-// For what follows a backslash. cJSON reads a u without hex digits, as in a Windows path, as the string's end.
-static bool is_escape(const char *text) {
-    for (int i = 1; *text == 'u' && i <= 4; i++)
-        if (!isxdigit((unsigned char)text[i]))
-            return false;
-    return strchr("\"\\/bfnrtu", *text);
-}
-
-static size_t string_length(const Reader *reader, const char *text, size_t start) {
+static size_t string_length(const Reader *reader, char *text, size_t start) {
     size_t end = start + 1;
     for (; text[end] != '"'; end++) {
         if (strncmp(text + end, "\\u0000", 6) == 0)
             fail(reader->context, locate(reader, end), "a string cannot hold a zero character");
-        if (text[end] == '\\' && !is_escape(text + end + 1))
+        // A Windows path, such as C:\users. cJSON would end the string there.
+        if (strncmp(text + end, "\\u", 2) == 0 && strspn(text + end + 2, "0123456789abcdefABCDEF") < 4)
+            text[end] = '/';
+        if (text[end] == '\\' && !strchr("\"\\/bfnrtu", text[end + 1]))
             fail(reader->context, locate(reader, end), "an unknown escape; write a backslash as \\\\, or use /");
         end += text[end] == '\\';
         if (!text[end] || text[end] == '\n')
