@@ -157,8 +157,9 @@ static const char *run(Context *memory, Request *request, StringList arguments) 
     if (process.exit_code == 0)
         return process.out;
     const char *failed = strstr(process.out, "FAILED: ");
-    request->trial = (Trial){TRIAL_FAILED, arena_printf(memory, "the runner ended with code %d: %s", process.exit_code,
-                                                        last_words(memory, failed ? failed : process.err))};
+    const char *words = last_words(memory, failed ? failed : process.err);
+    request->trial = (Trial){TRIAL_FAILED, arena_printf(memory, "the runner ended with code %d%s%s", process.exit_code,
+                                                        *words ? ": " : "", words)};
     return NULL;
 }
 
