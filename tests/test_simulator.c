@@ -127,6 +127,38 @@ static void a_stream_shares_out_a_concats_planes(void **state) {
     check_kernels(*state, graph, kernels);
 }
 
+// Reads that shift a concat's channels must not carry a thread's plane across one of its seams.
+static void shifted_concats_keep_to_their_seams(void **state) {
+    static const char *const shifts[] = {"'type': 'slice', 'first': 8, 'channels': 32",
+                                         "'type': 'pixel', 'function': 'middle', 'arguments': ['c']",
+                                         "'type': 'shuffle', 'factor': 2, 'order': 'dcr'"};
+    for (int i = 0; i < COUNT_OF(shifts); i++) {
+        const char *layers = arena_printf(*state,
+                                          "{'name': 'a', 'type': 'conv', 'channels': 48, 'size': 1},"
+                                          "{'name': 'c', 'type': 'concat', 'inputs': ['x', 'a', 'x', 'x']},"
+                                          "{'name': 's', %s}, {'name': 'y', 'type': 'conv', 'channels': 16}",
+                                          shifts[i]);
+        check_kernels(
+            *state,
+            seeded_model(*state, 16, "'code': 'vec32 middle(image c) { return slice(read(c), 8, 32); }',", layers),
+            "{'layers': ['a']}, {'layers': ['s', 'y'], 'matrix': ['y'], 'traversal': 'rows', 'tile': [7, 4]}");
+    }
+}
+
+// Each of the depthwise layer's three subgroups reads only its own channels.
+static void a_wide_depthwise_layer_is_shared_among_subgroups(void **state) {
+    const Graph *graph =
+        seeded_model(*state, 16, "",
+                     "{'name': 'a', 'type': 'conv', 'channels': 90, 'size': 1},"
+                     "{'name': 'b', 'type': 'conv', 'channels': 90, 'groups': 45, 'activation': 'prelu'},"
+                     "{'name': 'y', 'type': 'conv', 'channels': 16, 'size': [3, 1]}");
+    const char *kernels = "{'layers': ['a', 'b.conv', 'y'], 'matrix': ['a', 'b.conv', 'y'], 'traversal': 'rows',"
+                          " 'pixels_per_row': 1, 'fragments': 18, 'tile': [12, 4]}";
+    assert_int_equal(compile_with(*state, graph, "matrix-nvidia", kernels)->plan.requirements.threads,
+                     (1 + 3 + 1) * 32);
+    check_kernels(*state, graph, kernels);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(missing_barriers_are_noticed),
@@ -134,6 +166,8 @@ int main(void) {
         CONTEXT_TEST(a_read_outside_the_plans_rows_is_noticed),
         CONTEXT_TEST(dense_streams_are_sound),
         CONTEXT_TEST(a_stream_shares_out_a_concats_planes),
+        CONTEXT_TEST(shifted_concats_keep_to_their_seams),
+        CONTEXT_TEST(a_wide_depthwise_layer_is_shared_among_subgroups),
         CONTEXT_TEST(the_upscaler_is_sound_in_every_profile),
         CONTEXT_TEST(the_denoiser_is_sound_in_every_other_profile),
     };

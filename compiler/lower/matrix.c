@@ -270,6 +270,7 @@ static void multiply_row(Lowering *lower, const Step *step, const Epilogue *epil
                          epilogue->matrices->sum_scalar);
     int start = tile_start(lower, link->value, emit_affine(emitter, epilogue->y, 1, link->edge->reach[1].high),
                            epilogue->share);
+    start = emit_add_scaled(emitter, start, epilogue->share.part, stream_part_shift(lower->fusion, step));
     for (int i = 0; i < layout->products.count; i++) {
         MatrixProduct product = layout->products.items[i];
         int *sum = &sums[product.row * layout->sums + product.sum];

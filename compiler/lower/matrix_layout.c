@@ -23,12 +23,13 @@ static bool find_weights(const Lowering *lower, const Step *step, const MatrixLa
     const int *shape = fusion_profile(lower->fusion)->matrix;
     int group = lower->fusion->kernel->pixels_per_row, planes = source->packing.planes,
         outputs = 8 * value->packing.planes;
+    int first = layout->inputs.items[product.input] + part * stream_part_shift(lower->fusion, step);
     bool any = false;
     for (int n = 0; n < shape[1]; n++) {
         int column = (part * layout->across + product.sum % layout->across) * shape[1] + n;
         int output_pixel = product.sum / layout->across * layout->span + column / outputs;
         for (int k = 0; k < shape[2]; k++) {
-            int element = layout->inputs.items[product.input] + k / 8, within = element % source->group_pitch;
+            int element = first + k / 8, within = element % source->group_pitch;
             int pixel = element / source->group_pitch * group + within / planes;
             int index = within >= group * planes
                             ? -1

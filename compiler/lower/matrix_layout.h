@@ -19,7 +19,7 @@ typedef struct {
 // A span's outputs are cut into blocks of N, and each part of the step takes `across` neighbouring ones. All parts have
 // the same products, with their own weights.
 typedef struct {
-    IntList inputs;               // elements from the start of the source's row, for the first group
+    IntList inputs;               // elements from the start of the source's row, for the first group and part
     LIST(const int *) fragments;  // [part][N][K] indices into Conv.weights, or -1
     LIST(MatrixProduct) products; // by input
     LIST(const float *) vectors;  // the bias, then the tables of the maps that follow

@@ -229,6 +229,8 @@ typedef struct {
 
 // The part of fusion_size() that sets the matrix steps' subgroups and the threads. It widens regions to whole matrices.
 const char *fusion_assign_subgroups(Fusion *fusion);
+// The elements from one part's inputs to the next part's: zero, unless each part has whole groups of the convolution.
+int stream_part_shift(const Fusion *fusion, const Step *step);
 MatrixShare fusion_matrix_share(const Fusion *fusion, const Step *step);
 // The pixels that a staged step reads, on one axis.
 int staged_window(const Fusion *fusion, const Step *step, int axis);

@@ -8,6 +8,17 @@ static int span_sums(const Fusion *fusion, const Value *value) {
     return value_span(fusion, value, 1) * 8 * value->packing.planes / fusion_profile(fusion)->matrix[1];
 }
 
+int stream_part_shift(const Fusion *fusion, const Step *step) {
+    const Value *value = &fusion->values.items[step->anchor];
+    const Stage *stage = value_stage(fusion, value);
+    int channels = 8 * value->packing.planes / step->parts;
+    bool alike = graph_stage(fusion_graph(fusion), stage->conv.source)->channels == stage->channels;
+    bool whole = stage->conv.groups > 1 && step->parts > 1 && alike && value_span(fusion, value, 1) == 1 &&
+                 channels % fusion_profile(fusion)->matrix[2] == 0 &&
+                 channels % (stage->channels / stage->conv.groups) == 0;
+    return whole ? channels / 8 : 0;
+}
+
 // An input matrix that starts within a pixel needs other weights for every second pixel, unless the sums pair them too.
 static MatrixShare rolling_share(const Fusion *fusion, const Step *step) {
     const Value *value = &fusion->values.items[step->anchor],
@@ -20,8 +31,9 @@ static MatrixShare rolling_share(const Fusion *fusion, const Step *step) {
     bool alternates = pixels_in > pixels_out;
     int each = conv->size[1] * ceil_divide(columns * depth + 8 * alternates, k);
     int across = span_sums(fusion, value) / step->parts, sums = across * fusion->kernel->pixels_per_row / pixels_out;
+    int read = stream_part_shift(fusion, step) ? inputs / step->parts : inputs;
     return (MatrixShare){sums, across, each * across * (1 + alternates), each * sums,
-                         ceil_divide((fusion->kernel->pixels_per_row + conv_span(conv, 0) - 1) * inputs, k)};
+                         ceil_divide((fusion->kernel->pixels_per_row + conv_span(conv, 0) - 1) * read, k)};
 }
 
 static MatrixShare staged_share(const Fusion *fusion, const Step *step) {
@@ -82,16 +94,17 @@ static const char *divide_rolling_step(Fusion *fusion, Step *step) {
     if (group % value_span(fusion, value, 1))
         return "its pixels_per_row do not fill a matrix";
     int across = span_sums(fusion, value), width = profile->matrix[0] * group;
-    int most_parts = value_stage(fusion, value)->conv.groups > 1 ? 1 : across;
+    bool grouped = value_stage(fusion, value)->conv.groups > 1;
     step->tiles = ceil_divide(interval_length(step->region[0]), width);
     step->region[0].high = step->region[0].low + step->tiles * width - 1;
-    for (step->parts = 1; step->parts <= most_parts; step->parts++) {
+    for (step->parts = 1; step->parts <= across; step->parts++) {
+        if (across % step->parts || (grouped && step->parts > 1 && !stream_part_shift(fusion, step)))
+            continue;
         MatrixShare share = fusion_matrix_share(fusion, step);
-        if (across % step->parts == 0 && share.fragments <= fusion->kernel->fragments &&
-            share.sums * (step->warm_up + 1) <= MAX_SUM_MATRICES)
+        if (share.fragments <= fusion->kernel->fragments && share.sums * (step->warm_up + 1) <= MAX_SUM_MATRICES)
             return NULL;
     }
-    return "a convolution's weights do not fit in the registers of its subgroups";
+    return "a convolution's weights do not fit in the \"fragments\" of its subgroups, or its sums in their registers";
 }
 
 const char *fusion_assign_subgroups(Fusion *fusion) {
