@@ -7,8 +7,8 @@
 static const float LARGEST = HALF_MAX / 8;           // real images can excite a filter more than the patterns do
 static const float SMALLEST = 0x1p-10f;              // below this, a stage's small values would be subnormal
 static const double ERROR_BUDGET = 2.5e-3;           // half of what `verify` allows: pictures differ
-static const float HALF_ROUNDING = 0x1p-11f * 0.42f; // the root mean square of one relative rounding error
 static const double PARTS_MARGIN = 0.95;             // of that, for a sum of errors that were found apart
+static const float HALF_ROUNDING = 0x1p-11f * 0.42f; // the root mean square of one relative rounding error
 // For a choice that has shipped: it may have only just passed, and equally good weights move the error by a tenth.
 static const double KEPT_ERROR_BUDGET = 3e-3;
 

@@ -130,7 +130,6 @@ static void add_matrix_step(const Fusion *fusion, const StepWork *work, const St
     demand->macs += shares * share.products * 256 * size * profile->matrix[2];
     demand->matrix += shares * products * PRODUCT_CLOCKS;
     demand->slots += shares * (slots + PRODUCT_SLOTS * share.products + share.loads);
-
     turn->products += shares / turns * products * PRODUCT_CLOCKS;
     demand->memory += shares * size * (share.loads * INPUT_CLOCKS + share.sums * work->accesses * ACCESS_CLOCKS);
     double serial = rows * (products * SERIAL_PRODUCT + slots * SERIAL_SLOT + SERIAL_ROW);
@@ -171,20 +170,29 @@ static double weight_registers(const Profile *profile) {
     return profile->matrix[1] * profile->matrix[2] / 2.0 / profile->subgroup_size;
 }
 
-// Matrix steps share their variables, so each kind takes as many as its greatest user.
-static double matrix_registers(const Fusion *fusion, const KernelWork *work) {
+// In halves.
+static int sum_width(const Fusion *fusion, const Step *step) {
+    return value_stage(fusion, &fusion->values.items[step->anchor])->half_maths ? 1 : 2;
+}
+
+static double staged_registers(const Fusion *fusion, const Step *step) {
+    const Profile *profile = fusion_profile(fusion);
+    MatrixShare share = fusion_matrix_share(fusion, step);
+    return STAGED_REGISTERS + share.sums * sum_width(fusion, step) * result_registers(profile) * STAGED_SUM_REGISTERS +
+           staged_rounds(fusion, step) * STAGED_ROUND_REGISTERS +
+           (share.fragments * STAGED_WEIGHT_REGISTERS + share.early * EARLY_WEIGHT_REGISTERS) *
+               weight_registers(profile);
+}
+
+// A stream's matrix steps share their variables, so each kind takes as many as its greatest user.
+static double stream_registers(const Fusion *fusion, const KernelWork *work) {
     const Profile *profile = fusion_profile(fusion);
     double weights = 0, partial = 0, sums = 0, constants = 0, loads = 0, width = 1;
     for (const Step *step = fusion->steps.items; step < fusion->steps.items + fusion->steps.count; step++) {
         if (step->anchor < 0)
             continue;
         MatrixShare share = fusion_matrix_share(fusion, step);
-        width = value_stage(fusion, &fusion->values.items[step->anchor])->half_maths ? width : 2;
-        if (fusion->staged)
-            return STAGED_REGISTERS + share.sums * width * result_registers(profile) * STAGED_SUM_REGISTERS +
-                   staged_rounds(fusion, step) * STAGED_ROUND_REGISTERS +
-                   (share.fragments * STAGED_WEIGHT_REGISTERS + share.early * EARLY_WEIGHT_REGISTERS) *
-                       weight_registers(profile);
+        width = fmax(width, sum_width(fusion, step));
         weights = fmax(weights, share.fragments);
         partial = fmax(partial, share.sums * step->warm_up);
         sums = fmax(sums, share.sums * (SUM_REGISTERS + (step->cells[1] > 1) * ROW_REGISTERS));
@@ -197,12 +205,14 @@ static double matrix_registers(const Fusion *fusion, const KernelWork *work) {
 
 // A stream's weights and partial sums stay in registers through its other steps.
 static double count_registers(const Fusion *fusion, const KernelWork *work) {
-    double matrices = fusion->has_matrix ? matrix_registers(fusion, work) : 0, live = 0, carried = 0;
+    double staged = 0, live = 0, carried = 0;
     for (int i = 0; i < fusion->steps.count; i++) {
         const Step *step = &fusion->steps.items[i];
         carried += step->anchor >= 0 ? MATRIX_STEP_REGISTERS : STEP_REGISTERS;
-        if (step->anchor >= 0)
+        if (step->anchor >= 0) {
+            staged = fusion->staged ? staged_registers(fusion, step) : 0;
             continue;
+        }
         int rounds = step_rounds(fusion, step);
         carried += step_loops(fusion, step) ? 0 : rounds * ROUND_REGISTERS;
         if (step_prefetches(fusion, step))
@@ -210,8 +220,8 @@ static double count_registers(const Fusion *fusion, const KernelWork *work) {
         else
             live = fmax(live, work->steps[i].live_values);
     }
-    return fusion_streams(fusion) ? matrices + carried + live * STREAM_LIVE_REGISTERS
-                                  : fmax(matrices, BASE_REGISTERS + live * LIVE_REGISTERS);
+    return fusion_streams(fusion) ? stream_registers(fusion, work) + carried + live * STREAM_LIVE_REGISTERS
+                                  : fmax(staged, BASE_REGISTERS + live * LIVE_REGISTERS);
 }
 
 // What a compiler holds a thread to, so that one group fits.

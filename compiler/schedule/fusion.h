@@ -211,6 +211,16 @@ static inline int conv_span(const Conv *conv, int axis) {
     return (conv->size[axis] - 1) * conv->dilation[axis] + 1;
 }
 
+// Padded to fill whole matrices, as inputs and as results.
+static inline int matrix_channels(const Profile *profile, int channels) {
+    return round_up(channels, max_int(profile->matrix[1], profile->matrix[2]));
+}
+
+// A stream's pixels can share a matrix, so it may pad less.
+static inline int stream_channels(const Profile *profile, int channels, bool dense) {
+    return dense || channels <= 8 ? round_up(channels, 8) : matrix_channels(profile, channels);
+}
+
 // The fewest pixels of an interleaved value that fill a whole number of matrices along side N (1) or K (2).
 static inline int value_span(const Fusion *fusion, const Value *value, int side) {
     int length = fusion_profile(fusion)->matrix[side];

@@ -25,8 +25,8 @@ typedef struct {
 
 // Whether a stage takes fewer channels in a dense stream.
 static bool is_padded(const Dataflow *flow, int stage) {
-    int channels = round_up(graph_stage(flow->graph, stage)->channels, 8);
-    return channels > 8 && channels % max_int(max_int(flow->profile->matrix[1], flow->profile->matrix[2]), 8);
+    int channels = graph_stage(flow->graph, stage)->channels;
+    return stream_channels(flow->profile, channels, true) < stream_channels(flow->profile, channels, false);
 }
 
 static bool apply_strategy(const Schedule *schedule, KernelSchedule *kernel, Strategy strategy) {
@@ -46,7 +46,8 @@ static bool apply_strategy(const Schedule *schedule, KernelSchedule *kernel, Str
             suits = false, left_out++;
         kernel->multipliers[i] = suits ? strategy.multiplier : MULTIPLIER_GATHER;
         count += suits;
-        padded += suits && (is_padded(schedule->flow, index) || is_padded(schedule->flow, stage->conv.source));
+        padded += suits && strategy.dense &&
+                  (is_padded(schedule->flow, index) || is_padded(schedule->flow, stage->conv.source));
     }
     return count >= strategy.least && (left_out || !strategy.ungrouped) && (padded || !strategy.dense);
 }

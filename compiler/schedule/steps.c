@@ -94,12 +94,6 @@ static void list_step_values(Fusion *fusion, int index, int *seen) {
     }
 }
 
-static int matrix_channels(const Fusion *fusion, int channels) {
-    const int *shape = fusion_profile(fusion)->matrix;
-    bool dense = (channels <= 8 || fusion->kernel->dense) && !fusion->staged;
-    return round_up(channels, dense ? 8 : max_int(shape[1], shape[2]));
-}
-
 static void finish_value(Fusion *fusion, int index) {
     Value *value = &fusion->values.items[index];
     const Stage *stage = value_stage(fusion, value);
@@ -108,8 +102,11 @@ static void finish_value(Fusion *fusion, int index) {
         APPEND(fusion->context, step->sinks, index);
     // Outside the image a map may give NaN, which a matrix would spread to the pixels that share its row.
     value->zeroed |= value->interleaved && value->anchor < 0;
-    if (value->interleaved)
-        value->packing = (Packing){true, 4, 8, matrix_channels(fusion, stage->channels) / 8};
+    if (value->interleaved) {
+        int channels = fusion->staged ? matrix_channels(fusion_profile(fusion), stage->channels)
+                                      : stream_channels(fusion_profile(fusion), stage->channels, fusion->kernel->dense);
+        value->packing = (Packing){true, 4, 8, channels / 8};
+    }
     int points = value_points(fusion, value, 0) * value_points(fusion, value, 1);
     if (points > MAX_CELL_PIXELS)
         fusion_refuse(fusion, "would have too many pixels in each thread", value->stage);
